@@ -1,0 +1,1 @@
+"""Fronts, effects and verdicts: tables in, tables out."""

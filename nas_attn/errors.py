@@ -1,0 +1,17 @@
+"""The error for mistakes that the user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake in the user's input. The command line prints it without a traceback and exits with status 2."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> UserError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = [str(candidate) for candidate in known]
+    nearest = get_close_matches(str(name).lower(), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 40 else ""
+    return UserError(f"unknown {kind} {name!r}.{hint}{listing}")

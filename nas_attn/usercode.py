@@ -1,0 +1,48 @@
+"""Loading what a study names as `file.py:name`."""
+
+import hashlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from nas_attn.errors import UserError, unknown
+
+
+def is_reference(text: object) -> bool:
+    return isinstance(text, str) and text.rpartition(":")[0].endswith(".py")
+
+
+def split_reference(reference: str) -> tuple[Path, str]:
+    if not is_reference(reference):
+        raise UserError(f"{reference!r} must name a file and something in it, as in my_file.py:build")
+    file, _, name = reference.rpartition(":")
+    return Path(file), name
+
+
+def load_module(path: Path) -> ModuleType:
+    """Run the file once per process and content. It may import the files beside it."""
+    if not path.is_file():
+        raise UserError(f"{path} does not exist")
+    name = f"user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            del sys.modules[name]
+            raise UserError(f"{path} could not be run: {type(error).__name__}: {error}") from error
+    return sys.modules[name]
+
+
+def load(reference: str) -> Any:
+    path, name = split_reference(reference)
+    module = load_module(path)
+    if not hasattr(module, name):
+        raise unknown(f"name in {path}:", name, [key for key, value in vars(module).items() if callable(value)])
+    return getattr(module, name)

@@ -1,0 +1,146 @@
+"""Building, checking, comparing and registering attention types."""
+
+import inspect
+import re
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from nas_attn.attention.knobs import built_in_value, plug_in_value
+from nas_attn.attention.table import TYPES, AttentionType, Limit
+from nas_attn.errors import UserError, unknown
+
+Size = tuple[int, int]
+ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+KnobItems = tuple[tuple[str, Any], ...]
+
+
+def create(type: str, channels: int, *, size: Size | None = None, stride: int = 1, **knobs: Any) -> nn.Module:
+    """A new module for maps of `channels` channels.
+
+    Only types whose parameters depend on the map need its `size`, (H, W); only those that can replace a convolution
+    take a `stride`.
+    """
+    arguments = constructor_arguments(type, channels, size=size, stride=stride, **knobs)
+    try:
+        return TYPES[type].module(channels, **arguments)
+    except ValueError as error:
+        raise UserError(f"{type}: {error}") from error
+
+
+def constructor_arguments(
+    type: str, channels: int, *, size: Size | None = None, stride: int = 1, **knobs: Any
+) -> dict[str, Any]:
+    """The keywords for `TYPES[type].module(channels, **keywords)`."""
+    entry, arguments = _entry(type), check_knobs(type, knobs)
+    if isinstance(channels, bool) or not isinstance(channels, int) or channels < 1:
+        raise UserError(f"{type}: channels must be a whole number above 0, not {channels!r}")
+    if "size" in entry.parameters:
+        if size is not None:
+            arguments["size"] = _checked_size(type, size)
+        elif entry.parameters["size"].default is inspect.Parameter.empty:
+            raise UserError(f"{type} is built for one size of map; give size=(height, width)")
+    if stride != 1:
+        if not entry.replaces:
+            able = ", ".join(name for name, each in TYPES.items() if each.replaces)
+            raise UserError(f"{type} keeps the size of the map, so it takes no stride. Types that do: {able}.")
+        arguments["stride"] = stride
+    return arguments
+
+
+def check_knobs(type: str, knobs: Mapping[str, Any]) -> dict[str, Any]:
+    """The knobs, validated and hashable. Defaults are not filled in."""
+    entry = _entry(type)
+    normal = built_in_value if entry.built_in else plug_in_value
+    checked = {}
+    for name, value in knobs.items():
+        if not entry.defaults:
+            raise UserError(f"{type} has no knobs; remove {name!r}")
+        if name not in entry.defaults:
+            raise unknown(f"{type} knob", name, entry.defaults)
+        checked[name] = normal(type, entry.parameters[name], value)
+    if entry.built_in and checked:
+        # Constructors refuse knobs that contradict each other, whatever the site.
+        _structure(type, 64, (8, 8), tuple(sorted(checked.items())))
+    return checked
+
+
+def unfit(type: str, channels: int, size: Size, knobs: Mapping[str, Any]) -> str | None:
+    """Why the type cannot serve a site with this input, or None if it can."""
+    entry = _entry(type)
+    settings = entry.defaults | check_knobs(type, knobs)
+    reasons = (limit(channels, size[0] * size[1], settings) for limit in entry.limits)
+    return next(filter(None, reasons), None)
+
+
+def signature(type: str, channels: int, size: Size, knobs: Mapping[str, Any]) -> Hashable:
+    """A value that is equal for two settings of the knobs exactly when they give the same network at this site."""
+    entry, checked = _entry(type), check_knobs(type, knobs)
+    if not entry.built_in:
+        return type, tuple(sorted((name, value) for name, value in checked.items() if value != entry.defaults[name]))
+    return type, _structure(type, channels, (size[0], size[1]), tuple(sorted(checked.items())))
+
+
+def register(
+    name: str, *, summary: str = "", paper: str = "", unfit: Limit | None = None
+) -> Callable[[ModuleClass], ModuleClass]:
+    """Class decorator that adds a type. The constructor takes the number of channels, then knobs with defaults.
+
+    It may also take `size`, to be given the map's (H, W), and `stride`, to be able to replace a convolution.
+    `unfit(channels, pixels, knobs)` returns the reason to leave the type out at a site, or None.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name):
+        raise UserError(f'name the type with letters, digits, _ and -, as in @register("my_gate"), not {name!r}')
+    if name.lower() in TYPES and TYPES[name.lower()].built_in:
+        raise UserError(f"{name!r} is a built-in attention type; register yours under another name")
+
+    def add(module: ModuleClass) -> ModuleClass:
+        if not (inspect.isclass(module) and issubclass(module, nn.Module)):
+            raise UserError(f"{name}: register a subclass of torch.nn.Module, not {module!r}")
+        first = next(iter(inspect.signature(module).parameters.values()), None)
+        if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+            raise UserError(f"{name}: the constructor must begin `def __init__(self, channels, ...)`")
+        first_line = (module.__doc__ or "A plug-in").strip().partition("\n")[0]
+        entry = AttentionType(module, summary or first_line, paper, (unfit,) if unfit else (), built_in=False)
+        for knob, default in entry.defaults.items():
+            if default is inspect.Parameter.empty:
+                raise UserError(f"{name}: give the constructor's parameter {knob!r} a default value")
+            if knob in ("type", "channels"):
+                raise UserError(f"{name}: a knob cannot be called {knob!r}; rename it")
+        TYPES[name] = entry
+        return module
+
+    return add
+
+
+def _entry(type: str) -> AttentionType:
+    if not isinstance(type, str) or type not in TYPES:
+        raise unknown("attention type", type, TYPES)
+    return TYPES[type]
+
+
+def _checked_size(type: str, size: Any) -> Size:
+    match size:
+        case (int(height), int(width)) if height > 0 and width > 0:
+            return height, width
+    raise UserError(f"{type}: size must be (height, width), not {size!r}")
+
+
+@lru_cache(maxsize=16384)
+def _structure(type: str, channels: int, size: Size, knobs: KnobItems) -> str:
+    """Every layer with its plain attributes and the shapes of its parameters, built without allocating them."""
+    entry = TYPES[type]
+    arguments = dict(knobs) | ({"size": size} if "size" in entry.parameters else {})
+    try:
+        with torch.device("meta"):
+            module = entry.module(channels, **arguments)
+    except ValueError as error:
+        raise UserError(f"{type}: {error}") from error
+    layers = [
+        (name, layer.__class__.__name__, {key: value for key, value in vars(layer).items() if key[0] != "_"})
+        for name, layer in module.named_modules()
+    ]
+    return repr((layers, [(name, *parameter.shape) for name, parameter in module.named_parameters()]))

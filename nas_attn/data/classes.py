@@ -1,0 +1,60 @@
+"""From labels as they were written to a list of classes."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas_attn.data.listing import some
+from nas_attn.data.settings import DataSettings
+from nas_attn.errors import UserError
+
+WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0+)?")
+
+
+def number_classes(
+    labels: Sequence[str], splits: Sequence[int], order: list[str] | None, settings: DataSettings
+) -> tuple[list[str], np.ndarray]:
+    """The classes, in the source's `order` or else sorted, and each label's index among them."""
+    # macOS stores é as two characters, and spreadsheets write 1 as 1.0.
+    names = {label: " ".join(unicodedata.normalize("NFC", label).split()) for label in {*labels, *(order or ())}}
+    numeric = all(WHOLE_NUMBER.fullmatch(name) for name in names.values())
+    if numeric:
+        names = {label: name.partition(".")[0] for label, name in names.items()}
+    if order:
+        classes = list(dict.fromkeys(names[label] for label in order))
+    else:
+        spelling = _unify_case([names[label] for label in labels], splits, settings)
+        names = {label: spelling[name] for label, name in names.items()}
+        classes = sorted(set(names.values()), key=(lambda name: (int(name), name)) if numeric else None)
+    position = {name: index for index, name in enumerate(classes)}
+    indices = np.array([position[names[label]] for label in labels], np.int64)
+    if indices.min() == indices.max():
+        raise UserError(
+            f"every readable image of {settings.source} is of the class {classes[indices[0]]!r}. "
+            "A classifier needs at least two classes."
+        )
+    return classes, indices
+
+
+def _unify_case(names: list[str], splits: Sequence[int], settings: DataSettings) -> dict[str, str]:
+    """Map each name to its class. `train/Cat` and `val/cat` are one class; `A` beside `a` are two."""
+    uses: dict[str, Counter[tuple[int, str]]] = defaultdict(Counter)
+    for (split, name), count in Counter(zip(splits, names, strict=True)).items():
+        uses[name.casefold()][split, name] = count
+    spelling = {}
+    for folded, counts in uses.items():
+        variants = sorted({name for _, name in counts})
+        merge = settings.ignore_case
+        if merge is None:
+            merge = len({split for split, _ in counts}) == len(counts)
+            if not merge and len(folded) > 1:
+                raise UserError(
+                    f"{settings.source} has labels that differ only in case: {some(map(repr, variants))}. "
+                    "Set data.ignore_case to true if they are one class, or to false if they are not."
+                )
+        _, usual = min(counts, key=lambda use: (use[0], -counts[use], use[1]))
+        spelling |= {name: usual if merge else name for name in variants}
+    return spelling

@@ -1,0 +1,72 @@
+"""A prepared data set: one flat, immutable folder of `dataset.json` and `.npy` files."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from nas_attn.data.cache import Lease
+
+SPLITS = ("train", "val", "test")
+MANIFEST = "dataset.json"
+
+
+def array_path(folder: Path, split: str, name: str) -> Path:
+    return folder / f"{split}-{name}.npy"
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Images in an order that mixes the classes and does not depend on their names."""
+
+    images: np.ndarray  # N×H×W×C, read-only and memory-mapped; uint8, or float32 for arrays that are not 8-bit
+    labels: np.ndarray  # int64 indices into Dataset.classes
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """While this object lives, no process removes its folder from the cache."""
+
+    folder: Path
+    classes: list[str]
+    shape: tuple[int, int, int]  # channels, height, width
+    mean: tuple[float, ...]  # per channel, of the training split, in stored units
+    std: tuple[float, ...]
+    fingerprint: str
+    notes: list[str]
+    mirror: bool  # whether the data set's standard recipe flips images
+    resize: str
+    levels: tuple[int, int]  # black and white in image files of more than 8 bits
+    splits: dict[str, Split] = field(repr=False)
+    _lease: Lease = field(repr=False)
+
+    @classmethod
+    def open(cls, folder: str | Path, notes: list[str] | None = None) -> Self:
+        """Sources with the same content share a folder, so `notes` can replace those of the first to be prepared."""
+        folder = Path(folder)
+        lease = Lease(folder)
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest |= {key: tuple(manifest[key]) for key in ("shape", "mean", "std", "levels")}
+        if notes is not None:
+            manifest["notes"] = notes
+        splits = {
+            name: Split(
+                np.load(array_path(folder, name, "images"), mmap_mode="r"), np.load(array_path(folder, name, "labels"))
+            )
+            for name in SPLITS
+        }
+        return cls(folder=folder, splits=splits, _lease=lease, **manifest)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The arguments with which `load_image(path, **preprocessing)` treats a file as the training images were."""
+        return {"size": self.shape[1:], "channels": self.shape[0], "resize": self.resize, "levels": self.levels}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling the memory maps would copy every image.
+        return self.open, (self.folder, self.notes)

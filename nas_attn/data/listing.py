@@ -1,0 +1,83 @@
+"""What a reader hands over: labelled images, not yet decoded or split."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from rich.progress import Progress
+
+TRAIN, VAL, TEST = range(3)
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainset", "trainval"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "dev"), VAL),
+    **dict.fromkeys(("test", "testing", "testset"), TEST),
+}
+
+
+class Indexed(Protocol):
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclass
+class Listing:
+    images: Indexed  # paths (a list of str), H×W×C arrays or Pillow images
+    labels: Indexed  # class names
+    splits: Sequence[int]  # TRAIN wherever the source does not say
+    name: Callable[[int], str]  # how a note refers to an image
+    groups: Sequence[str] | None = None  # "" for an image in no group
+    classes: list[str] | None = None  # the source's own order, if it has one
+    notes: list[str] = field(default_factory=list)
+    mirror: bool = False
+    held_out: float = 0.15  # the default share of each split that has to be made
+
+
+class Source(NamedTuple):
+    """Finding a source is cheap. It is read only if a watched file has changed, or if `watched` is None."""
+
+    watched: list[str] | None
+    read: Callable[[Path, Progress], Listing]  # gets a scratch folder
+
+
+class Chain:
+    """Several arrays or data sets indexed as one, without copying them."""
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self.parts = [(part, len(part)) for part in parts]
+
+    def locate(self, index: int) -> tuple[int, int]:
+        for number, (_, length) in enumerate(self.parts):
+            if index < length:
+                return number, index
+            index -= length
+        raise IndexError(index)
+
+    def __getitem__(self, index: int) -> Any:
+        number, offset = self.locate(index)
+        return self.parts[number][0][offset]
+
+
+def words(name: str) -> list[str]:
+    """`X_train`, `Image Path` and `patientId` as lower-case words."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def split_named(name: str) -> int | None:
+    """The split meant by a name such as `Validation` or `seg_train`."""
+    return min((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), default=None)
+
+
+def printable(name: str) -> str:
+    """A file name whose bytes are not UTF-8, in a form that can be printed and saved."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def some(names: Iterable[str], limit: int = 10) -> str:
+    listed = list(names)
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")

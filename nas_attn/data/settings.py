@@ -1,0 +1,57 @@
+"""The `data` section of a study."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from nas_attn.errors import UserError
+from nas_attn.section import Section
+
+SAMPLE = "fashion-mnist-sample"
+BUILT_IN: dict[str, str] = {
+    SAMPLE: "13,000 Fashion-MNIST images inside the package: 28×28 grey, 10 classes, no download",
+    "fashion-mnist": "70,000 images of clothing: 28×28 grey, 10 classes",
+    "cifar10": "60,000 photographs: 32×32 colour, 10 classes",
+    "cifar100": "60,000 photographs: 32×32 colour, 100 classes",
+    "stl10": "13,000 labelled photographs: 96×96 colour, 10 classes",
+    "tiny-imagenet": "110,000 labelled photographs: 64×64 colour, 200 classes",
+}
+
+Side = Annotated[int, Field(ge=1, le=8192)]
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class DataSettings(Section):
+    source: str = Field(min_length=1, description="A built-in name, a folder, labels.csv, arrays.npz or file.py:name")
+    root: str | None = Field(None, description="A copy on disk of a named data set, or the folder of a CSV's images")
+
+    image_size: Side | tuple[Side, Side] | None = Field(None, description="One side, or [height, width]")
+    channels: Count | None = Field(None, description="Default: 1 if every image is grey, 3, or an array's own")
+    resize: Literal["crop", "stretch", "pad"] = Field("crop", description="How an image of another shape is fitted")
+
+    val_fraction: Fraction | None = Field(None, description="Share held out if there is no validation split")
+    test_fraction: Fraction | None = Field(None, description="Share held out if there is no test split")
+    seed: int = Field(0, ge=0, description="Fixes the splits and subsets")
+    max_train: Count | None = Field(None, description="Use a stratified subset of the training split")
+    max_val: Count | None = Field(None, description="Use a stratified subset of the validation split")
+    max_test: Count | None = Field(None, description="Use a stratified subset of the test split")
+
+    path_column: str | None = Field(None, description="CSV: the column of image paths")
+    label_column: str | None = Field(None, description="CSV: the column of labels")
+    split_column: str | None = Field(None, description="CSV: the column that says train, val or test")
+    group_column: str | None = Field(None, description="CSV: rows that share this value stay in one split")
+    encoding: str | None = Field(None, description="CSV: the text encoding, if it is not UTF-8")
+    ignore_case: bool | None = Field(None, description="Whether labels such as Cat and cat are one class")
+    layout: Literal["NHWC", "NCHW"] | None = Field(None, description="Arrays: the order of axes, if it is ambiguous")
+
+    @model_validator(mode="after")
+    def _leave_images_to_train_on(self) -> Self:
+        if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
+            raise UserError("val_fraction and test_fraction leave no images to train on; their sum must be below 1")
+        return self
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """`image_size` as (height, width)."""
+        return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size

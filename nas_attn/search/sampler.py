@@ -1,0 +1,178 @@
+"""The default sampler: it models accuracy alone, and picks the run that adds most to the front."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+from sklearn import config_context
+
+from nas_attn.analysis.features import Features, Floats, random_points
+from nas_attn.analysis.surrogate import Scale, Surrogate
+from nas_attn.search.acquisition import Budgets, front, knowledge_gradient, promise
+from nas_attn.search.candidates import Finder, admissible, as_array, grid, mutate, size
+from nas_attn.search.parameters import Parameters
+from nas_attn.space.domain import Domain, Point, Points
+
+STARTUP_RUNS = 5
+REFIT_GROWTH = 1.3
+POOL = 2048
+BATCH = 128
+ROUNDS = 2
+RIVALS, SHORTLIST = 32, 48
+MAX_GUESSES = 200
+PENALTIES = {TrialState.RUNNING: 0.0, TrialState.PRUNED: 1.0, TrialState.FAIL: 2.0}
+"""A run without an accuracy is taken to score this many standard deviations below its prediction."""
+
+
+class SpaceExhausted(RuntimeError):
+    """No feasible point is left to run."""
+
+
+class Run(NamedTuple):
+    point: Point
+    state: TrialState
+    accuracy: float | None
+
+
+class FrontSampler(BaseSampler):
+    """An Optuna sampler for one study whose first objective is accuracy in percent, and whose costs `domain` knows.
+
+    The objective gets its point from `sampler.parameters.suggest(trial)`. `max_runs` caps the runs of each point.
+    """
+
+    def __init__(self, domain: Domain, seed: int = 0, max_runs: Callable[[Point], int] | None = None) -> None:
+        self.domain, self.seed, self.max_runs = domain, seed, max_runs
+        self.parameters = Parameters(domain)
+        self._features = Features(domain)
+        self._finder = Finder(domain, seed)
+        self._donors = random_points(domain, np.random.default_rng(seed), POOL)
+        self._listed = size(domain) <= 2 * BATCH
+        pool = list(dict.fromkeys(grid(domain, seed))) if size(domain) <= POOL else admissible(domain, self._donors)
+        self._pool = as_array(domain, pool)
+        self._pool_costs = domain.costs(self._pool if pool else self._donors[:1])
+        self._points: dict[int, Point] = {}
+        self._variances: tuple[list[Run], Floats] = [], np.empty(0)
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return dict(self.parameters.distributions)
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        point = self.propose(study, np.random.default_rng([self.seed, trial.number]))
+        if point is None:
+            raise SpaceExhausted("no feasible point is left to run")
+        return self.parameters.params(point)
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        raise ValueError(f"{param_name!r} is not a parameter of the sampled point; use `parameters.suggest(trial)`")
+
+    def propose(self, study: Study, rng: np.random.Generator) -> Point | None:
+        """The point to run next, or None if there is none."""
+        runs = self._runs(study)
+        complete = [run for run in runs if run.state == TrialState.COMPLETE]
+        counts = Counter(run.point for run in runs)
+        lost = Counter(run.point for run in runs if run.state in (TrialState.FAIL, TrialState.PRUNED))
+
+        def is_open(point: Point) -> bool:
+            count = counts.get(point, 0)
+            return not count or (2 * lost[point] <= count and (not self.max_runs or count < self.max_runs(point)))
+
+        def untried() -> Point | None:
+            return self._finder.any(rng, list(counts), lambda point: point not in counts)
+
+        chosen = untried() if len(complete) < STARTUP_RUNS else None
+        if chosen is None and complete:
+            with config_context(assume_finite=True, skip_parameter_validation=True):
+                chosen = self._best(self._model(complete, runs), complete, is_open, rng)
+        if chosen is None:
+            chosen = untried()
+        if chosen is None and counts:
+            repeatable = filter(is_open, admissible(self.domain, as_array(self.domain, list(counts))))
+            chosen = min(repeatable, key=counts.__getitem__, default=None)
+        return chosen
+
+    def _runs(self, study: Study) -> list[Run]:
+        runs = []
+        for trial in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, *PENALTIES)):
+            with suppress(KeyError):  # a trial that has not yet been given its point
+                if trial.number not in self._points:
+                    self._points[trial.number] = self.parameters.point(trial.params)
+                runs.append(Run(self._points[trial.number], trial.state, trial.values[0] if trial.values else None))
+        return runs
+
+    def _fit(self, complete: list[Run], variances: Floats | None = None) -> Surrogate:
+        accuracies = np.array([run.accuracy for run in complete])
+        scale = Scale.of(accuracies)
+        points = as_array(self.domain, [run.point for run in complete])
+        scaled = None if variances is None else variances / scale.unit**2
+        return Surrogate(self._features, points, scale.scores(accuracies), scale, scaled)
+
+    def _model(self, complete: list[Run], runs: list[Run]) -> Surrogate:
+        # The variances come from a prefix whose length depends only on the number of runs, so a resumed search
+        # finds the same ones.
+        length = STARTUP_RUNS
+        while (longer := int(length * REFIT_GROWTH) + 2) <= len(complete):
+            length = longer
+        if self._variances[0] != complete[:length]:
+            early = self._fit(complete[:length])
+            self._variances = complete[:length], early.variances * early.scale.unit**2
+        model = self._fit(complete, self._variances[1])
+        unscored = [run for run in runs if run.state != TrialState.COMPLETE][-MAX_GUESSES:]
+        if not unscored:
+            return model
+        points = as_array(self.domain, [run.point for run in unscored])
+        means, deviations = model.process.predict(model.rows(points), return_std=True)
+        penalties = np.array([PENALTIES[run.state] for run in unscored])
+        scores = np.append(model.scores, means - penalties * np.sqrt(deviations**2 + model.variances[-1]))
+        return Surrogate(self._features, np.concatenate([model.points, points]), scores, model.scale, model.variances)
+
+    def _best(
+        self, model: Surrogate, complete: list[Run], is_open: Callable[[Point], bool], rng: np.random.Generator
+    ) -> Point | None:
+        domain = self.domain
+        tried = admissible(domain, model.points)
+        if not tried:
+            return None
+        budgets = Budgets(np.concatenate([self._pool_costs, domain.costs(model.points)]), rng)
+        points: list[Point] = []
+        parts: list[tuple[Any, ...]] = []
+
+        def assess(new: list[Point]) -> list[Any]:
+            if new:
+                array = as_array(domain, new)
+                rows = model.rows(array)
+                points.extend(new)
+                parts.append((array, rows, budgets.first(domain.costs(array)), *model.process.predict(rows, True)))
+            return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+        def unseen(batch: Points) -> list[Point]:
+            known = set(points or tried)
+            return [point for point in admissible(domain, batch) if point not in known] if len(batch) else []
+
+        drawn = self._pool if self._listed else self._pool[rng.permutation(len(self._pool))[:BATCH]]
+        array, rows, first, means, deviations = assess(tried + unseen(drawn))
+        best = front(means[: len(tried)], first[: len(tried)])
+        for _ in range(0 if self._listed else ROUNDS):
+            parents = array[_leaders(means + deviations - best[first], promise(means, deviations, first, best), 16)]
+            array, rows, first, means, deviations = assess(unseen(mutate(domain, rng, parents, self._donors, BATCH)))
+        worth = promise(means, deviations, first, best)
+        lead = means + deviations - best[first]
+        rivals = np.argsort(-(means - best[first] + 1e-3 * deviations)[: len(tried)])[:RIVALS]
+        kept = np.append(rivals, len(tried) + _leaders(lead[len(tried) :], worth[len(tried) :], SHORTLIST))
+        gains = knowledge_gradient(
+            *model.process.predict(rows[kept], return_cov=True), first[kept], len(rivals), model.variances[-1]
+        )
+        return next(filter(is_open, (points[at] for at in kept[np.argsort(-gains - 1e-6 * worth[kept])])), None)
+
+
+def _leaders(lead: Floats, worth: Floats, count: int) -> Points:
+    return np.argsort(-worth)[:count]

@@ -44,7 +44,7 @@ def _unify_case(names: list[str], splits: Sequence[int], settings: DataSettings)
     uses: dict[str, Counter[tuple[int, str]]] = defaultdict(Counter)
     for (split, name), count in Counter(zip(splits, names, strict=True)).items():
         uses[name.casefold()][split, name] = count
-    spelling = {}
+    spelling: dict[str, str] = {}
     for folded, counts in uses.items():
         variants = sorted({name for _, name in counts})
         merge = settings.ignore_case

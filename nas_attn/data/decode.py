@@ -4,6 +4,8 @@ Exports copy this source, so it imports only Pillow, NumPy and the standard libr
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -24,8 +26,15 @@ def load_image(
     `size` is (height, width), `channels` 1 or 3, and `resize` one of crop, stretch and pad.
     `levels` are the values that mean black and white in files of more than 8 bits.
     """
-    with Image.open(path) as image:
+    with open_image(path) as image:
         return preprocess(image, (size, size) if isinstance(size, int) else size, channels, resize, levels)
+
+
+@contextmanager
+def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    # Given a name instead of a file, Pillow memory-maps it, which scrambles a rotated, uncompressed TIFF.
+    with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
+        yield image
 
 
 def preprocess(

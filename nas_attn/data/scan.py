@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from rich.progress import Progress
 
+from nas_attn.data.decode import open_image
 from nas_attn.data.form import Form, Traits, choose_form, conform, traits_of
 from nas_attn.data.listing import Indexed, Listing, some
 from nas_attn.data.settings import DataSettings
@@ -120,7 +121,7 @@ def _decode_chunk(form: Form | None, spool: Path | None, start: int, images: Ite
 def _decode(item: str | Image.Image | np.ndarray | Exception, form: Form | None) -> tuple[Traits, bytes]:
     if isinstance(item, Exception):
         raise item
-    with Image.open(item) if isinstance(item, str) else nullcontext(item) as image:
+    with open_image(item) if isinstance(item, str) else nullcontext(item) as image:
         traits = traits_of(image)
         return traits, conform(image, form).tobytes() if form else b""
 

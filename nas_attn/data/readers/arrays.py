@@ -31,7 +31,7 @@ def read(path: Path, layout: str | None, scratch: Path) -> Listing:
     present = sorted({split for _, split in arrays})
     if not present or any((role, split) not in arrays for role in ("images", "labels") for split in present):
         raise UserError(f"{path} must hold {EXPECTED}. It holds: {some([*keys.values(), *ignored]) or 'nothing'}.")
-    images, labels, splits, groups = [], [], [], []
+    images, labels, splits, groups = [], [], [], list[str]()
     for split in present:
         count = arrays["images", split].shape[:1]
         for role in ("labels", "groups"):

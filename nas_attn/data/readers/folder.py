@@ -37,13 +37,13 @@ def read(source: str) -> tuple[Listing, list[str]]:
     split_of = _split_folders(source, [parts[depth:] for parts in images])
 
     paths, labels, splits, unlabelled = [], [], [], []
-    prefix = os.path.join(source, "")  # noqa: PTH118
+    prefix = f"{Path(source)}/"
     for parts in images:
         inner = parts[depth:]
         if len(inner) < (3 if split_of else 2) or (split_of and inner[0] not in split_of):
             unlabelled.append(printable("/".join(parts)))
             continue
-        paths.append(prefix + os.sep.join(parts))
+        paths.append(prefix + "/".join(parts))
         labels.append(printable(inner[1 if split_of else 0]))
         splits.append(split_of.get(inner[0], TRAIN))
     if not paths:
@@ -55,7 +55,7 @@ def read(source: str) -> tuple[Listing, list[str]]:
     if strays := [printable("/".join(parts)) for parts in files if not is_image(parts[-1]) and len(parts) > depth + 1]:
         notes.append(f"Ignored {counted(len(strays), 'file')} without an image extension: {some(strays, 5)}.")
     listing = Listing(paths, labels, splits, lambda index: printable(paths[index].removeprefix(prefix)), notes=notes)
-    return listing, [prefix + os.sep.join(parts) for parts in files]
+    return listing, [prefix + "/".join(parts) for parts in files]
 
 
 def is_image(name: str) -> bool:

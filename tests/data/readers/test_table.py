@@ -1,0 +1,120 @@
+import pytest
+
+from nas_attn.errors import UserError
+
+ROWS = "".join(f"pets/{label}/{number}.png,{label}\n" for label in ("cat", "dog") for number in range(10))
+CLEAN = "path,label\n" + ROWS
+
+
+@pytest.fixture
+def read(pets, load):
+    def read(text, saved_as="utf-8", **settings):
+        (pets.parent / "labels.csv").write_bytes(text.encode(saved_as))
+        return load(pets.parent / "labels.csv", **settings)
+
+    return read
+
+
+def with_column(name, value):
+    return f"path,label,{name}\n" + "".join(f"{row},{value(n)}\n" for n, row in enumerate(ROWS.splitlines()))
+
+
+FORMS = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "title": "Pets, spring survey\n,\n\n" + CLEAN,
+    "empty rows and columns": CLEAN.replace("\n", ",,\n,,,\n\n"),
+    "padding": CLEAN.replace(",", " , "),
+    "quotes": "".join('"' + row.replace(",", '","') + '"\n' for row in CLEAN.splitlines()),
+    "header spelling": "File Name,CLASS\n" + ROWS,
+    "other language": "Bild,Tierart\n" + ROWS,
+    "no header": ROWS,
+    "repeated header": CLEAN.replace("pets/dog/0", "path,label\npets/dog/0"),
+    "pandas index": ",path,label\n" + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS.splitlines())),
+    "reversed": "label,path\n" + "".join(",".join(row.split(",")[::-1]) + "\n" for row in ROWS.splitlines()[::-1]),
+    "case of paths": CLEAN.replace("pets/", "Pets/").replace(".png", ".PNG"),
+    "no extensions": "id,breed\n" + ROWS.replace(".png", ""),
+    "footer": CLEAN + "Total,20\nExported on Monday\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_like_the_folder(read, pets, load, form):
+    assert read(FORMS[form]).fingerprint == load(pets).fingerprint
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(read, encoding):
+    text = CLEAN.replace(",cat", ",félin")
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        read(text, encoding)
+    assert read(text, encoding, encoding=encoding).classes == ["dog", "félin"]
+
+
+def test_labels_that_differ_in_case_need_a_decision(read):
+    text = CLEAN.replace("0.png,cat", "0.png,Cat")
+    with pytest.raises(UserError, match="ignore_case"):
+        read(text)
+    assert read(text, ignore_case=True).classes == ["cat", "dog"]
+    assert read(text, ignore_case=False).classes == ["Cat", "cat", "dog"]
+    assert read(CLEAN.replace(",cat", ",A").replace(",dog", ",a")).classes == ["A", "a"]
+
+
+def test_numbers_as_spreadsheets_write_them(read):
+    assert read(CLEAN.replace(",cat", ",10").replace(",dog", ",2").replace("0.png,2", "0.png,2.0")).classes == [
+        "2",
+        "10",
+    ]
+
+
+@pytest.mark.parametrize("name", ["split", "data set"])
+def test_a_split_column_is_obeyed(read, name):
+    dataset = read(with_column(name, lambda n: ["Train", "train", "VALID", "test"][n % 4]))
+    assert [len(split) for split in dataset.splits.values()] == [10, 5, 5]
+
+
+@pytest.mark.parametrize(("name", "settings"), [("group", {}), ("PatientID", {}), ("farm", {"group_column": "Farm"})])
+def test_groups_stay_together(read, name, settings):
+    dataset = read(with_column(name, lambda n: "abcd"[n % 4]), **settings)
+    assert [len(split) for split in dataset.splits.values()] == [10, 5, 5]
+
+
+def test_a_group_in_two_of_the_users_splits_is_named(read):
+    text = with_column("split,group", lambda n: f"{'test' if n % 5 == 0 else 'train'},{'rex' if n < 2 else n}")
+    assert "share 1 group, which flatters the scores: rex." in " ".join(read(text).notes)
+
+
+def test_missing_files_and_labels_are_named_and_noticed_when_they_appear(read, write, load, pets):
+    notes = " ".join(read(CLEAN + "pets/cat/late.png,cat\npets/cat/0.png,\npets/cat/1.png,#N/A\n").notes)
+    assert "pets/cat/late.png (no such file" in notes
+    assert "line 23, 24" in notes
+    write("pets/cat/late.png")
+    assert sum(map(len, load(pets.parent / "labels.csv").splits.values())) == 21
+
+
+def test_root_is_where_paths_start(read, pets, load):
+    text = CLEAN.replace("pets/", "")
+    with pytest.raises(UserError, match=r"data\.root"):
+        read(text)
+    assert read(text, root=str(pets)).fingerprint == load(pets).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ("", {}, "no table"),
+        ("path,label\n", {}, "no rows"),
+        (CLEAN, {"label_column": "lable"}, "Did you mean 'label'"),
+        (with_column("class", lambda n: n % 2), {}, "label_column"),
+        (with_column("split", lambda n: "tarin" if n == 3 else "train"), {}, "line 5: the split is 'tarin'"),
+        (CLEAN.replace("3.png,cat", "3.png,cat, tabby"), {}, "line 5: more cells"),
+        (CLEAN.replace("3.png,cat", '3.png,"cat'), {}, "line 5.*quotation"),
+    ],
+    ids=range(7),
+)
+def test_unclear_tables_are_refused(read, text, settings, message):
+    with pytest.raises(UserError, match=message):
+        read(text, **settings)

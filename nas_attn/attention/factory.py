@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from nas_attn.attention.knobs import built_in_value, plug_in_value
-from nas_attn.attention.table import TYPES, AttentionType, Limit
+from nas_attn.attention.limits import Limit
+from nas_attn.attention.table import TYPES, AttentionType
 from nas_attn.errors import UserError, unknown
 
 Size = tuple[int, int]

@@ -2,9 +2,11 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 
-from nas_attn.attention.ops import max_and_mean
+from nas_attn.attention.convolution import ThinConv2d
+from nas_attn.attention.ops import max_along, mean_along, spread
 
 PerBranch = tuple[int, int, int, int]
 
@@ -32,17 +34,29 @@ class ChannelMLP(nn.Module):
         return self.expand(self.reduce(x).relu())
 
 
+class NormedLinear(nn.Module):
+    """Linear, then batch normalisation, along the last axis."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs, bias)
+        self.bn = nn.BatchNorm1d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.linear(x)
+        return self.bn(y.flatten(0, -2)).view_as(y)
+
+
 class PlaneMask(nn.Module):
-    """A mask over the two axes that remain when `dim` is pooled away; it keeps `dim`, with length 1."""
+    """A mask for x from the maximum and mean along `dim`, convolved over the other two axes."""
 
     def __init__(self, kernel: int, dim: int = 1, norm: bool = True) -> None:
         super().__init__()
         self.dim = dim
-        self.conv = nn.Conv2d(2, 1, kernel, padding=kernel // 2, bias=False)
+        self.conv = ThinConv2d(2, 1, kernel)
         self.bn = nn.BatchNorm2d(1) if norm else nn.Identity()
 
-    def forward(self, x: Tensor) -> Tensor:
-        planes = max_and_mean(x, self.dim)
-        if self.dim == 3:
-            planes = planes.transpose(2, 3)
-        return self.bn(self.conv(planes)).sigmoid().transpose(1, self.dim)
+    def forward(self, x: Tensor, gain: float = 1.0) -> Tensor:
+        planes = torch.cat([pool(x, self.dim).transpose(1, self.dim) for pool in (max_along, mean_along)], 1)
+        mask = self.bn(self.conv(planes)).sigmoid() * gain
+        return spread(mask.transpose(1, self.dim), x)

@@ -6,20 +6,15 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from nas_attn.attention.convolution import ThinConv2d
 from nas_attn.attention.layers import PerBranch, PlaneMask
-from nas_attn.attention.ops import shuffle_channels, wrap_channels
+from nas_attn.attention.ops import is_eager_on_cpu, memory_order, stored_in, wrap_channels
 
 
-class M3AttBranch(nn.Module):
-    def __init__(self, channels: int, kernel: int, groups: int, depth: int) -> None:
-        super().__init__()
-        self.groups = math.gcd(groups, channels)
-        self.convs = nn.Sequential()
-        for _ in range(depth):
-            self.convs.append(nn.Conv2d(channels, channels, kernel, 1, kernel // 2, groups=self.groups, bias=False))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return shuffle_channels(self.convs(x), self.groups)
+def m3att_branch(channels: int, kernel: int, groups: int, depth: int) -> nn.Module:
+    groups = math.gcd(groups, channels)
+    branch = nn.Sequential(*(ThinConv2d(channels, channels, kernel, groups=groups) for _ in range(depth)))
+    return branch.append(nn.ChannelShuffle(groups)) if 1 < groups < channels else branch
 
 
 class M3Att(nn.Module):
@@ -37,23 +32,37 @@ class M3Att(nn.Module):
         super().__init__()
         if not (multiscale or channel or spatial):
             raise ValueError("switch on at least one of multiscale, channel and spatial")
-        self.channels, self.width, self.skip = channels, math.ceil(channels / 4), skip
+        self.channels, self.extra, self.skip = channels, -channels % 4, skip
         self.branches = nn.ModuleList(
-            M3AttBranch(self.width, *branch) if multiscale else nn.Identity()
+            m3att_branch(math.ceil(channels / 4), *branch) if multiscale else nn.Identity()
             for branch in zip(kernels, groups, depths, strict=True)
         )
         self.channel = nn.ModuleList([PlaneMask(7, dim=2), PlaneMask(7, dim=3)]) if channel else None
         self.spatial = PlaneMask(7, norm=False) if spatial else None
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = wrap_channels(x, 4 * self.width).chunk(4, 1)
-        features = torch.stack([branch(part) for branch, part in zip(self.branches, parts, strict=True)], 1)
-        scores = maps = features.flatten(0, 1)
+        parts = wrap_channels(x, self.extra).chunk(4, 1)
+        features = torch.stack([branch(part) for branch, part in zip(self.branches, parts, strict=True)])
+        if self.channel is not None or self.spatial is not None:
+            features = self.compete(features)
+        y = features.transpose(0, 1).flatten(1, 2)[:, : self.channels].to(x.dtype)
+        if is_eager_on_cpu(x):
+            y = stored_in(y, memory_order(x))
+        return x + y if self.skip == "add" else x * y if self.skip == "mul" else y
+
+    def compete(self, features: Tensor) -> Tensor:
+        """Weigh 4×B×(C/4)×H×W features by a softmax over the branches, which pass the gates as one batch."""
+        maps = features.flatten(0, 1)
+        if is_eager_on_cpu(maps):
+            # Branches are narrow and maps often small, so the batch is the only axis long enough to vectorise.
+            maps = stored_in(maps, (1, 2, 3, 0))
+        scores = maps
         if self.channel is not None:
-            scores = scores * (self.channel[0](maps) + self.channel[1](maps)) / 2
+            scores = scores * (self.channel[0](maps, gain=0.5) + self.channel[1](maps, gain=0.5))
         if self.spatial is not None:
             scores = scores * self.spatial(maps)
-        if self.channel is not None or self.spatial is not None:
-            features = features * scores.unflatten(0, (-1, 4)).softmax(1)
-        y = features.flatten(1, 2)[:, : self.channels]
-        return y + x if self.skip == "add" else y * x if self.skip == "mul" else y
+        maps, scores = (each.movedim(0, 3).unflatten(3, (4, -1)) for each in (maps, scores))
+        weighted = maps * scores.softmax(3)
+        if is_eager_on_cpu(maps):
+            weighted = stored_in(weighted, range(5))
+        return weighted.permute(3, 4, 0, 1, 2)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -11,18 +12,29 @@ from nas_attn.data.listing import some
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError
 
-WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0+)?")
+NUMBER = re.compile(r"-?\d{1,18}([.,]0+|(\.\d{1,18})?[eE]\+\d\d?)?")
+CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f]")
+
+
+def whole_number(text: str) -> str | None:
+    """`12` for 12, 12.0, 12,00 and 1.2E+01, as spreadsheets write it. Leading zeros stay: they may be a code."""
+    if not NUMBER.fullmatch(text):
+        return None
+    text = unicodedata.normalize("NFKC", text)
+    number = Decimal(text.replace(",", "."))
+    if number != int(number) or re.fullmatch(r"-?[1-9]\d{0,2}[.,]000", text):  # 1,000 may be one or a thousand
+        return None
+    return text if text.isdigit() else str(int(number))
 
 
 def number_classes(
     labels: Sequence[str], splits: Sequence[int], order: list[str] | None, settings: DataSettings
 ) -> tuple[list[str], np.ndarray]:
     """The classes, in the source's `order` or else sorted, and each label's index among them."""
-    # macOS stores é as two characters, and spreadsheets write 1 as 1.0.
-    names = {label: " ".join(unicodedata.normalize("NFC", label).split()) for label in {*labels, *(order or ())}}
-    numeric = all(WHOLE_NUMBER.fullmatch(name) for name in names.values())
+    names = {label: _tidy(label) for label in {*labels, *(order or ())}}
+    numeric = all(map(whole_number, names.values()))
     if numeric:
-        names = {label: name.partition(".")[0] for label, name in names.items()}
+        names = {label: whole_number(name) or name for label, name in names.items()}
     if order:
         classes = list(dict.fromkeys(names[label] for label in order))
     else:
@@ -37,6 +49,11 @@ def number_classes(
             "A classifier needs at least two classes."
         )
     return classes, indices
+
+
+def _tidy(label: str) -> str:
+    # macOS stores é as two characters.
+    return " ".join(unicodedata.normalize("NFC", CONTROL_CODES.sub("", label)).split())
 
 
 def _unify_case(names: list[str], splits: Sequence[int], settings: DataSettings) -> dict[str, str]:

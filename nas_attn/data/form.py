@@ -42,12 +42,16 @@ class Form:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
+def converts(channels: set[int]) -> bool:
+    return len(channels) == 1 or channels == {1, 3}
+
+
 def choose_form(seen: Collection[Traits], settings: DataSettings) -> Form:
     sizes, depths = {traits.size for traits in seen}, {traits.channels for traits in seen}
     own = next(iter(sizes))
     size = settings.size or (own if len(sizes) == 1 and max(own) <= LARGEST_OWN_SIDE else (LARGEST_OWN_SIDE,) * 2)
     channels = settings.channels or max(depths)
-    if depths != {channels} and not depths | {channels} <= {1, 3}:
+    if not converts(depths | {channels}):
         raise UserError(
             f"the images of {settings.source} have {' or '.join(map(str, sorted(depths)))} channels and cannot be "
             f"given {channels}: only grey (1) and colour (3) convert. Check data.channels and data.layout."

@@ -89,8 +89,8 @@ def _stamp(files: list[str]) -> str:
     """Changes when a file does. The change time notices an edit that kept the size and restored the date."""
     stamp = hashlib.sha256()
     for file in files:
-        stamp.update(os.fsencode(file))
-        with suppress(OSError):
+        stamp.update(ascii(file).encode())
+        with suppress(OSError, ValueError):  # a missing or impossible path is named when it is decoded
             status = os.stat(file)  # noqa: PTH116 - making a Path costs more than the call
             stamp.update(b"\0%d %d %d\0" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return stamp.hexdigest()

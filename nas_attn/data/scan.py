@@ -17,7 +17,7 @@ from PIL import Image, UnidentifiedImageError
 from rich.progress import Progress
 
 from nas_attn.data.decode import open_image
-from nas_attn.data.form import Form, Traits, choose_form, conform, traits_of
+from nas_attn.data.form import Form, Traits, choose_form, conform, converts, traits_of
 from nas_attn.data.listing import Indexed, Listing, some
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError
@@ -40,13 +40,17 @@ def scan_all(listing: Listing, settings: DataSettings, spool: Path | None, progr
     scan = decode_all(listing.images, everything[:: max(1, len(everything) // PROBES)], None, None, progress)
     if not scan.seen:
         scan = decode_all(listing.images, everything, None, None, progress)
+    guess = _form_for(scan, listing, settings)
+    scan = decode_all(listing.images, everything, guess, spool, progress)
+    form = _form_for(scan, listing, settings)
+    return form, scan if form == guess else decode_all(listing.images, everything, form, spool, progress)
+
+
+def _form_for(scan: Scan, listing: Listing, settings: DataSettings) -> Form:
     if not scan.seen:
         reasons = some((f"{listing.name(index)} ({why})" for index, why in scan.failures.items()), 3)
-        raise UserError(f"no image of {settings.source} can be read: {reasons}")
-    guess = choose_form(scan.seen, settings)
-    scan = decode_all(listing.images, everything, guess, spool, progress)
-    form = choose_form(scan.seen, settings)
-    return form, scan if form == guess else decode_all(listing.images, everything, form, spool, progress)
+        raise UserError(f"no image of {settings.source} can be read: {reasons or 'it is empty'}")
+    return choose_form(scan.seen, settings)
 
 
 def decode_all(
@@ -123,7 +127,9 @@ def _decode(item: str | Image.Image | np.ndarray | Exception, form: Form | None)
         raise item
     with open_image(item) if isinstance(item, str) else nullcontext(item) as image:
         traits = traits_of(image)
-        return traits, conform(image, form).tobytes() if form else b""
+        if form is None or not converts({traits.channels, form.channels}):  # the form will be refused
+            return traits, b""
+        return traits, conform(image, form).tobytes()
 
 
 def _reason(error: Exception) -> str:

@@ -54,6 +54,6 @@ def test_any_shape_fits_any_size(sides, resize):
 
 def test_the_source_can_be_copied_into_an_export():
     nodes = list(ast.walk(ast.parse(Path(decode.__file__).read_text(encoding="utf-8"))))
-    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    imported = {node.module.split(".")[0] for node in nodes if isinstance(node, ast.ImportFrom)}
     imported |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     assert imported - sys.stdlib_module_names == {"PIL", "numpy"}

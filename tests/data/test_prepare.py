@@ -70,6 +70,14 @@ def test_unreadable_images_and_tiny_classes_are_named(pets, write, load):
     assert load(pets).notes == dataset.notes
 
 
+def test_images_that_all_fail_after_their_header_are_refused(write, load):
+    folder = write("a/1.bmp", "b/1.bmp")
+    for file in folder.glob("*/*"):
+        file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(UserError, match=r"no image .* can be read: a/1\.bmp"):
+        load(folder)
+
+
 def test_duplicates_in_another_format_stay_in_one_split(pets, load, contents):
     for file in list(pets.glob("*/*")):
         with Image.open(file) as image:

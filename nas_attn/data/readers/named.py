@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 from rich.progress import Progress
 
@@ -91,7 +92,7 @@ def _unpack_and_read(name: str, place: Path, scratch: Path, progress: Progress) 
                                 shutil.copyfileobj(content, out)
             else:
                 (unpacked / file.removesuffix(".gz")).write_bytes(gzip.decompress((place / file).read_bytes()))
-        except (tarfile.TarError, shutil.ReadError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        except (tarfile.TarError, shutil.ReadError, BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise UserError(f"{place / file} is damaged ({error}); delete it and fetch it again") from error
     return _read(name, unpacked, place)
 

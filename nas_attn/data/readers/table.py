@@ -5,6 +5,7 @@ import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
+from nas_attn.data.classes import whole_number
 from nas_attn.data.listing import TRAIN, Listing, Source, counted, some, split_named
 from nas_attn.data.readers.folder import is_image
 from nas_attn.data.readers.sheet import read_sheet
@@ -97,4 +98,4 @@ class Files:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+    return whole_number(text) or unicodedata.normalize("NFC", text).casefold()

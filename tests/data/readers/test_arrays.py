@@ -86,6 +86,7 @@ def test_an_ambiguous_layout_must_be_named(read):
 def test_mistakes_are_refused_with_their_cause(read, x, tmp_path, load):
     for arrays, message in (
         ({"arr_0": x, "arr_1": Y}, "x_train and y_train.*arr_0"),
+        ({"x": x, "y": Y, "x_val": np.stack([x] * 4, -1), "y_val": Y}, "1 or 4 channels"),
         ({"x": x, "y": Y[:5]}, "one entry for each image"),
         ({"x": x.reshape(30, -1), "y": Y}, "N×H×W"),
         ({"x": x, "y": Y + 0.5}, "whole numbers"),

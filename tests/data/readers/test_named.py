@@ -9,12 +9,15 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from unittest.mock import Mock
+from urllib.error import URLError
 
 import numpy as np
 import pytest
 from PIL import Image
 from torchvision import datasets
 
+from nas_attn.data import download
 from nas_attn.data.download import Archive
 from nas_attn.data.readers import named
 from nas_attn.data.settings import BUILT_IN, SAMPLE
@@ -134,6 +137,13 @@ def test_a_failed_download_says_what_to_put_where_and_that_works(load, publish, 
     publish("cifar10")
     shutil.move(served / "cifar-10-python.tar.gz", folder)
     assert load("cifar10").shape == (3, 32, 32)
+
+
+def test_without_a_network_every_missing_file_is_listed(load, monkeypatch):
+    monkeypatch.setattr(download, "urlopen", Mock(side_effect=URLError("Name or service not known")))
+    with pytest.raises(UserError, match="Name or service not known") as failure:
+        load("fashion-mnist")
+    assert all(archive.url in str(failure.value) for archive in named.archives("fashion-mnist"))
 
 
 def test_a_download_with_the_wrong_checksum_is_not_kept(load, served, cache, monkeypatch):

@@ -63,11 +63,10 @@ def test_labels_that_differ_in_case_need_a_decision(read):
     assert read(CLEAN.replace(",cat", ",A").replace(",dog", ",a")).classes == ["A", "a"]
 
 
-def test_numbers_as_spreadsheets_write_them(read):
-    assert read(CLEAN.replace(",cat", ",10").replace(",dog", ",2").replace("0.png,2", "0.png,2.0")).classes == [
-        "2",
-        "10",
-    ]
+@pytest.mark.parametrize("two", ["2.0", '"2,00"', "2.00E+00", "２", "2\0"])
+def test_numbers_as_spreadsheets_write_them(read, two):
+    text = CLEAN.replace(",cat", ",10").replace(",dog", ",2").replace("0.png,2", f"0.png,{two}")
+    assert read(text).classes == ["2", "10"]
 
 
 @pytest.mark.parametrize("name", ["split", "data set"])
@@ -78,7 +77,7 @@ def test_a_split_column_is_obeyed(read, name):
 
 @pytest.mark.parametrize(("name", "settings"), [("group", {}), ("PatientID", {}), ("farm", {"group_column": "Farm"})])
 def test_groups_stay_together(read, name, settings):
-    dataset = read(with_column(name, lambda n: "abcd"[n % 4]), **settings)
+    dataset = read(with_column(name, lambda n: f"{n % 4}{'.0' * (n > 9)}"), **settings)
     assert [len(split) for split in dataset.splits.values()] == [10, 5, 5]
 
 

@@ -14,6 +14,8 @@ from nas_attn.space.domain import Domain, Points
 
 MAX_BACKBONES = 8
 MAX_PAIRS = 128
+CAUTION = 2.0
+"""The fitted weights are themselves uncertain, and one that is too small hides interactions. Effects scale them up."""
 WIDE_PRIOR = 25.0
 """The prior variance added to an effect, in units of the variance of the runs' accuracies."""
 
@@ -134,7 +136,9 @@ def _backbones(domain: Domain, rng: np.random.Generator) -> Points:
 
 def effects(surrogate: Surrogate) -> list[Effect]:
     """Every contrast of the surrogate's domain, with its interval. The intervals hold one at a time, not jointly."""
-    process, found = surrogate.process, []
+    cautious = np.append(CAUTION * surrogate.variances[:-1], surrogate.variances[-1])
+    surrogate = Surrogate(surrogate.features, surrogate.points, surrogate.scores, surrogate.scale, cautious)
+    process, relative_noise, found = surrogate.process, surrogate.relative_noise(), []
     quantile = stats.t.ppf(0.975, max(2, len(surrogate.points) / 2))
     for each in contrasts(surrogate.domain):
         rows = surrogate.rows(np.concatenate([each.treated, each.control]))
@@ -151,7 +155,10 @@ def effects(surrogate: Surrogate) -> list[Effect]:
         # is swapped for a wide one, while the others keep theirs.
         variance = 1 / (1 / posterior - 1 / prior + 1 / (prior + WIDE_PRIOR))
         estimate = signs @ accuracies + slope * (signs @ scores) * (variance / posterior - 1)
-        margin = quantile * slope * variance**0.5
+        # Where the runs that decide this effect are noisier than the rest, the interval grows to match.
+        shares = influence**2 * process.X_train_[:, -1] + 1e-18
+        excess = max(1.0, np.average(relative_noise, weights=shares))
+        margin = quantile * slope * (variance * excess) ** 0.5
         runs = np.any([np.isin(surrogate.points[:, at], options) for at, options in each.options.items()], axis=0)
         interval = float(estimate), float(estimate - margin), float(estimate + margin)
         found.append(Effect(each.kind, each.type, each.stage, each.name, each.value, *interval, int(runs.sum())))

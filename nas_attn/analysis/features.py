@@ -92,13 +92,20 @@ class Features:
         self.costs = slice(len(names) - costs.shape[1], len(names))
         self.choices = slice(self.costs.start - sum(len(entries[group]) for group in SPECIFIC), self.costs.start)
 
-    def _raw(self, points: Points, costs: Floats) -> Floats:
+    def _sums(self, points: Points) -> Floats:
         count, slots = points.shape
         chosen = csr_array(
             (np.ones(points.size), (points + self._offsets).ravel(), np.arange(count + 1) * slots),
             (count, self._table.shape[0]),
         )
-        sums = (chosen @ self._table).toarray()
+        return (chosen @ self._table).toarray()
+
+    def traits(self, points: Points) -> NDArray[np.bool_]:
+        """Which traits each point has: a type, a type at a site, a knob's value, and so on."""
+        return self._sums(points) > 0
+
+    def _raw(self, points: Points, costs: Floats) -> Floats:
+        sums = self._sums(points)
         # Whether a type is used at all: a second module often adds less than the first.
         return np.hstack([sums[:, : self._counted] > 0, sums, np.log(costs)])
 

@@ -1,6 +1,5 @@
 """The covariance between the accuracies of two networks, as a scikit-learn kernel."""
 
-from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
@@ -15,11 +14,12 @@ LEVEL_VARIANCE = 4.0
 COST_RATE = 0.25
 
 
-def _squared_distances(left: Floats, right: Floats) -> Floats:
-    distances = left @ (-2 * right.T)
-    distances += np.einsum("ij,ij->i", left, left)[:, None]
-    distances += np.einsum("ij,ij->i", right, right)
-    return distances
+def _closeness(left: Floats, right: Floats, rate: float) -> Floats:
+    """exp(−rate × squared distance) between rows, in one buffer: at 1,000 runs, allocating costs more than arithmetic."""
+    exponent = left @ (2 * rate * right.T)
+    exponent -= rate * np.einsum("ij,ij->i", left, left)[:, None]
+    exponent -= rate * np.einsum("ij,ij->i", right, right)
+    return np.exp(exponent, out=exponent)
 
 
 class PooledKernel(Kernel):
@@ -33,6 +33,7 @@ class PooledKernel(Kernel):
         self.features = features
         self.variances = variances
         self._stacked: tuple[Floats, Floats] | None = None
+        self._latest: tuple[Floats, Floats, Floats] | None = None
 
     # Scikit-learn's own versions of these four inspect the class on every call, which would double a suggestion's time.
     @property
@@ -56,13 +57,12 @@ class PooledKernel(Kernel):
     def is_stationary(self) -> bool:
         return False
 
-    def _curves(self, left: Floats, right: Floats) -> Iterator[Floats]:
+    def _curves(self, left: Floats, right: Floats) -> tuple[Floats, ...]:
         choices, costs = self.features.choices, self.features.costs
         typical = 2 * max(1, sum(group in self.features.groups for group in SPECIFIC))
-        broad = np.exp(_squared_distances(left[:, choices], right[:, choices]) * (-1 / typical))
-        yield broad
-        yield np.square(np.square(broad))
-        yield np.exp(_squared_distances(left[:, costs], right[:, costs]) * -COST_RATE)
+        broad = _closeness(left[:, choices], right[:, choices], 1 / typical)
+        local = np.square(broad)
+        return broad, np.square(local, out=local), _closeness(left[:, costs], right[:, costs], COST_RATE)
 
     def _column_weights(self, width: int) -> Floats:
         weights = np.zeros(width)
@@ -81,12 +81,23 @@ class PooledKernel(Kernel):
         if eval_gradient:
             terms = self._terms(X) * self.variances[:, None, None]
             return terms.sum(axis=0) + LEVEL_VARIANCE, terms.transpose(1, 2, 0)
-        other = X if Y is None else Y
-        total = X @ (other * self._column_weights(X.shape[1])).T + LEVEL_VARIANCE
-        for variance, curve in zip(self.variances[-CURVES - 1 : -1], self._curves(X, other), strict=True):
-            total += variance * curve
-        if Y is None:
-            total[np.diag_indices_from(total)] += self.variances[-1] * X[:, -1]
+        if Y is not None:
+            return self._between(X, Y)
+        # Fitting asks for this matrix twice, and writes to it.
+        if (
+            self._latest is None
+            or self._latest[0] is not X
+            or not np.allclose(self._latest[1], self.variances, 1e-12, 0)
+        ):
+            self._latest = X, self.variances, self._between(X, X)
+            self._latest[2][np.diag_indices(len(X))] += self.variances[-1] * X[:, -1]
+        return self._latest[2].copy()
+
+    def _between(self, left: Floats, right: Floats) -> Floats:
+        total = left @ (right * self._column_weights(left.shape[1])).T
+        total += LEVEL_VARIANCE
+        for variance, curve in zip(self.variances[-CURVES - 1 : -1], self._curves(left, right), strict=True):
+            total += np.multiply(curve, variance, out=curve)
         return total
 
     def diag(self, X: Floats) -> Floats:

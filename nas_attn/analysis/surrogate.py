@@ -69,6 +69,7 @@ class Surrogate:
         owner = np.array([index.setdefault(point.tobytes(), len(index)) for point in points])
         counts = np.bincount(owner)
         means = np.bincount(owner, scores) / counts
+        scatter = np.bincount(owner, np.square(scores - means[owner]))
         distinct = np.empty((len(index), points.shape[1]), dtype=np.int64)
         distinct[owner] = points
 
@@ -83,9 +84,11 @@ class Surrogate:
         if variances is None:
             terms = len(features.groups) + CURVES
             prior = np.append(np.full(terms, PRIOR_SIGNAL / terms), PRIOR_NOISE)
-            optimizer = _most_probable(len(scores) - len(means), float(np.square(scores - means[owner]).sum()))
+            optimizer = _most_probable(len(scores) - len(means), scatter.sum())
             variances = regress(MAX_ARCHITECTURES_FOR_VARIANCES, prior, optimizer).kernel_.variances
         self.variances: Floats = variances
+        modelled = _thinned(counts, MAX_ARCHITECTURES)
+        self.architectures, self._scatter = distinct[modelled], (scatter / counts)[modelled]
         self.process = regress(MAX_ARCHITECTURES, variances, None)
 
     @classmethod
@@ -102,6 +105,12 @@ class Surrogate:
         """The standard deviation of one run, in points of accuracy."""
         return float(self.variances[-1] ** 0.5 * self.scale.unit)
 
+    def relative_noise(self) -> Floats:
+        """For each of `architectures`, a rough estimate of its own noise variance, as a multiple of the common one."""
+        means, deviations = self.process.predict(self.rows(self.architectures), return_std=True)
+        squares = self._scatter + (self.process.y_train_ - means) ** 2 + deviations**2
+        return squares / self.variances[-1]
+
     def rows(self, points: Points) -> Floats:
         """The inputs of `process` that stand for the true means of these points."""
         return np.column_stack([self.features(points), np.zeros(len(points))])
@@ -116,8 +125,12 @@ class Surrogate:
 
 
 def _thinned(counts: Points, limit: int) -> Points:
-    """At most `limit` architectures: the most repeated, then an even spread. Choosing by accuracy would bias the fit."""
+    """At most `limit` architectures: the newest, the most repeated, then an even spread.
+
+    Choosing them by accuracy would bias the fit.
+    """
     scatter = np.arange(len(counts)) * 0.6180339887 % 1
+    scatter[-limit // 4 :] = -np.inf
     return np.sort(np.argsort(scatter - counts)[:limit])
 
 

@@ -5,11 +5,12 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr
 
 from nas_attn.analysis.features import Floats
-from nas_attn.space.domain import Points
+from nas_attn.analysis.surrogate import Surrogate
+from nas_attn.space.domain import Point, Points
 
 BUDGETS = 32
 CHEAPEST_SHARE = 0.05
-NOISE_SHARE = 1.0
+RIVALS, NEWCOMERS = 32, 48
 OUTCOMES, CHANCES = hermegauss(7)
 
 
@@ -22,7 +23,7 @@ class Budgets:
 
     def __init__(self, costs: Floats, rng: np.random.Generator) -> None:
         low, high = np.quantile(costs, CHEAPEST_SHARE, axis=0), costs.max(axis=0)
-        bends = rng.normal(size=costs.shape[1])
+        bends = rng.standard_normal(costs.shape[1:])
         steps = (np.arange(BUDGETS - 1) + rng.random()) / BUDGETS
         self._limits = low + (high - low) * steps[:, None] ** np.exp(bends - bends.mean())
 
@@ -54,7 +55,7 @@ def knowledge_gradient(means: Floats, covariance: Floats, budgets: Points, train
     them. So a repeat is valued in the same way as a new point.
     """
     variances = np.diag(covariance)
-    surprise = OUTCOMES[:, None] / np.sqrt(variances + NOISE_SHARE * noise)
+    surprise = OUTCOMES[:, None] / np.sqrt(variances + noise)
     heights = np.full((BUDGETS, *surprise.shape), means[:trained].min() - 1)
     for rival in range(trained):
         level = heights[budgets[rival]]
@@ -64,3 +65,43 @@ def knowledge_gradient(means: Floats, covariance: Floats, budgets: Points, train
     for budget in range(1, BUDGETS):
         np.maximum(heights[budget], heights[budget - 1], out=heights[budget])
     return CHANCES @ heights.mean(axis=0) / CHANCES.sum()
+
+
+class Options:
+    """The points considered for one suggestion. A cheap score shortlists them, and the knowledge gradient decides."""
+
+    def __init__(self, model: Surrogate, budgets: Budgets, tried: list[Point], others: list[Point]) -> None:
+        self._model, self._budgets, self._tried = model, budgets, len(tried)
+        self._points = list(dict.fromkeys(tried + others))
+        self._rows, self._first, means, deviations = self._assess(self._points)
+        self._front = front(means[: len(tried)], self._first[: len(tried)])
+        self._lead = (means - self._front[self._first])[: len(tried)]
+        self._promise = promise(means, deviations, self._first, self._front)
+
+    def _assess(self, points: list[Point]) -> tuple[Floats, Points, Floats, Floats]:
+        array = np.array(points, dtype=np.int64)
+        rows = self._model.rows(array)
+        means, deviations = self._model.process.predict(rows, return_std=True)
+        return rows, self._budgets.first(self._model.domain.costs(array)), means, deviations
+
+    def add(self, points: list[Point]) -> None:
+        known = set(self._points)
+        if new := [point for point in points if point not in known]:
+            rows, first, means, deviations = self._assess(new)
+            self._points += new
+            self._rows, self._first = np.concatenate([self._rows, rows]), np.append(self._first, first)
+            self._promise = np.append(self._promise, promise(means, deviations, first, self._front))
+
+    def most_promising(self, count: int) -> list[Point]:
+        return [self._points[at] for at in np.argsort(-self._promise, kind="stable")[:count]]
+
+    def shortlist(self) -> list[Point]:
+        """The tried points nearest the front and the most promising new ones, the most valuable run first."""
+        rivals = np.argsort(-self._lead, kind="stable")[:RIVALS]
+        kept = np.append(rivals, self._tried + np.argsort(-self._promise[self._tried :], kind="stable")[:NEWCOMERS])
+        means, covariance = self._model.process.predict(self._rows[kept], return_cov=True)
+        gains = knowledge_gradient(
+            np.atleast_1d(means), np.atleast_2d(covariance), self._first[kept], len(rivals), self._model.variances[-1]
+        )
+        # Where no single run could change the front, the gains tie and the cheap score decides.
+        return [self._points[at] for at in kept[np.lexsort([-self._promise[kept], -gains.round(9)])]]

@@ -9,6 +9,7 @@ import numpy as np
 import optuna
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from nas_attn.errors import unknown
@@ -53,7 +54,8 @@ class Proposer:
         costs = domain.costs(domain.canonical(as_array(domain, [(0,) * len(domain.slots)]))).shape[1]
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(directions=["maximize"] + ["minimize"] * costs, sampler=self._sampler)
+        directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
+        self._study = optuna.create_study(directions=directions, sampler=self._sampler)
         optuna.logging.set_verbosity(verbosity)
         self._trials = 0
         self._generation = 0
@@ -77,18 +79,14 @@ class Proposer:
         """Note a run in flight whose point was chosen elsewhere."""
         if run in self._in_flight:
             raise ValueError(f"run {run} is already in flight")
-        params = _Flat(self._parameters.params(point))
-        distributions = _Flat({name: self._parameters.distributions[name] for name in params})
-        self._study.add_trial(create_trial(state=TrialState.RUNNING, params=params, distributions=distributions))
+        trial = create_trial(state=TrialState.RUNNING)
+        trial.params = _Flat(self._parameters.params(point))
+        trial.distributions = _Flat({name: self._parameters.distributions[name] for name in trial.params})
+        self._study.add_trial(trial)
         self._in_flight[run] = self._trials, point
         self._begun[tuple(point)] = None
         self._trials += 1
-        if isinstance(self._sampler, NSGAIISampler):
-            # NSGA-II would settle these while sampling, which a replay skips.
-            generation = self._sampler.get_trial_generation(self._study, self._study.get_trials(deepcopy=False)[-1])
-            if generation > self._generation:
-                self._sampler.get_parent_population(self._study, generation)
-                self._generation = generation
+        self._settle_generation()
 
     def tell(self, run: int, status: str, accuracy: float | None) -> None:
         """Note how a run ended. A stopped run's accuracy is not comparable with the others, and is not used."""
@@ -104,6 +102,14 @@ class Proposer:
     def _is_new(self, point: Point) -> bool:
         return point not in self._begun
 
+    def _settle_generation(self) -> None:
+        """Give the newest trial its generation, and that its parents. NSGA-II would do so only while sampling."""
+        if isinstance(self._sampler, NSGAIISampler):
+            generation = self._sampler.get_trial_generation(self._study, self._study.get_trials(deepcopy=False)[-1])
+            if generation > self._generation:
+                self._sampler.get_parent_population(self._study, generation)
+                self._generation = generation
+
     def _stock(self, seed: int) -> BaseSampler:
         if self._name == "nsga2":
             return NSGAIISampler(population_size=POPULATION, seed=seed)
@@ -118,6 +124,7 @@ class Proposer:
         for _ in range(RETRIES):
             draft = self._study.ask()
             self._trials += 1
+            self._settle_generation()
             suggested = as_array(self._domain, [self._parameters.suggest(draft)])
             # Samplers ignore failed trials, so drafts leave nothing that a replay would lack.
             self._study.tell(draft, state=TrialState.FAIL)

@@ -14,17 +14,18 @@ from sklearn import config_context
 
 from nas_attn.analysis.features import Features, Floats, random_points
 from nas_attn.analysis.surrogate import Scale, Surrogate
-from nas_attn.search.acquisition import Budgets, front, knowledge_gradient, promise
+from nas_attn.search.acquisition import Budgets, Options
 from nas_attn.search.candidates import Finder, admissible, as_array, grid, mutate, size
+from nas_attn.search.failures import Suspects
 from nas_attn.search.parameters import Parameters
-from nas_attn.space.domain import Domain, Point, Points
+from nas_attn.space.domain import Domain, Point
 
 STARTUP_RUNS = 5
 REFIT_GROWTH = 1.3
 POOL = 2048
 BATCH = 128
 ROUNDS = 2
-RIVALS, SHORTLIST = 32, 48
+PARENTS = 16
 MAX_GUESSES = 200
 PENALTIES = {TrialState.RUNNING: 0.0, TrialState.PRUNED: 1.0, TrialState.FAIL: 2.0}
 """A run without an accuracy is taken to score this many standard deviations below its prediction."""
@@ -54,8 +55,8 @@ class FrontSampler(BaseSampler):
         self._donors = random_points(domain, np.random.default_rng(seed), POOL)
         self._listed = size(domain) <= 2 * BATCH
         pool = list(dict.fromkeys(grid(domain, seed))) if size(domain) <= POOL else admissible(domain, self._donors)
-        self._pool = as_array(domain, pool)
-        self._pool_costs = domain.costs(self._pool if pool else self._donors[:1])
+        self._pool = pool
+        self._pool_costs = domain.costs(as_array(domain, pool)) if pool else domain.costs(self._donors[:1])[:0]
         self._points: dict[int, Point] = {}
         self._variances: tuple[list[Run], Floats] = [], np.empty(0)
 
@@ -84,17 +85,22 @@ class FrontSampler(BaseSampler):
 
         def is_open(point: Point) -> bool:
             count = counts.get(point, 0)
+            # A point is given up once most of its runs were lost.
             return not count or (2 * lost[point] <= count and (not self.max_runs or count < self.max_runs(point)))
 
-        def untried() -> Point | None:
-            return self._finder.any(rng, list(counts), lambda point: point not in counts)
-
-        chosen = untried() if len(complete) < STARTUP_RUNS else None
+        finished = [(run.point, run.state == TrialState.FAIL) for run in runs if run.state.is_finished()]
+        suspects = Suspects(self._features, finished, rng)
+        drawn = [self._pool[at] for at in rng.permutation(len(self._pool))[: None if self._listed else BATCH]]
+        drawn = suspects.cleared(drawn)
+        chosen = None
+        if len(complete) < STARTUP_RUNS:
+            chosen = next((point for point in drawn if point not in counts), None)
         if chosen is None and complete:
             with config_context(assume_finite=True, skip_parameter_validation=True):
-                chosen = self._best(self._model(complete, runs), complete, is_open, rng)
+                ranked = self._ranked(self._model(complete, runs, suspects), drawn, suspects, rng)
+            chosen = next(filter(is_open, ranked), None)
         if chosen is None:
-            chosen = untried()
+            chosen = self._finder.any(rng, list(counts), lambda point: point not in counts)
         if chosen is None and counts:
             repeatable = filter(is_open, admissible(self.domain, as_array(self.domain, list(counts))))
             chosen = min(repeatable, key=counts.__getitem__, default=None)
@@ -116,7 +122,7 @@ class FrontSampler(BaseSampler):
         scaled = None if variances is None else variances / scale.unit**2
         return Surrogate(self._features, points, scale.scores(accuracies), scale, scaled)
 
-    def _model(self, complete: list[Run], runs: list[Run]) -> Surrogate:
+    def _model(self, complete: list[Run], runs: list[Run], suspects: Suspects) -> Surrogate:
         # The variances come from a prefix whose length depends only on the number of runs, so a resumed search
         # finds the same ones.
         length = STARTUP_RUNS
@@ -127,6 +133,9 @@ class FrontSampler(BaseSampler):
             self._variances = complete[:length], early.variances * early.scale.unit**2
         model = self._fit(complete, self._variances[1])
         unscored = [run for run in runs if run.state != TrialState.COMPLETE][-MAX_GUESSES:]
+        # A failure that a suspect explains says nothing against the rest of its network.
+        cleared = set(suspects.cleared([run.point for run in unscored]))
+        unscored = [run for run in unscored if run.state != TrialState.FAIL or run.point in cleared]
         if not unscored:
             return model
         points = as_array(self.domain, [run.point for run in unscored])
@@ -135,44 +144,17 @@ class FrontSampler(BaseSampler):
         scores = np.append(model.scores, means - penalties * np.sqrt(deviations**2 + model.variances[-1]))
         return Surrogate(self._features, np.concatenate([model.points, points]), scores, model.scale, model.variances)
 
-    def _best(
-        self, model: Surrogate, complete: list[Run], is_open: Callable[[Point], bool], rng: np.random.Generator
-    ) -> Point | None:
+    def _ranked(
+        self, model: Surrogate, drawn: list[Point], suspects: Suspects, rng: np.random.Generator
+    ) -> list[Point]:
+        """A shortlist of new points and repeats, the most valuable first."""
         domain = self.domain
-        tried = admissible(domain, model.points)
+        tried = admissible(domain, model.architectures)
         if not tried:
-            return None
-        budgets = Budgets(np.concatenate([self._pool_costs, domain.costs(model.points)]), rng)
-        points: list[Point] = []
-        parts: list[tuple[Any, ...]] = []
-
-        def assess(new: list[Point]) -> list[Any]:
-            if new:
-                array = as_array(domain, new)
-                rows = model.rows(array)
-                points.extend(new)
-                parts.append((array, rows, budgets.first(domain.costs(array)), *model.process.predict(rows, True)))
-            return [np.concatenate(column) for column in zip(*parts, strict=True)]
-
-        def unseen(batch: Points) -> list[Point]:
-            known = set(points or tried)
-            return [point for point in admissible(domain, batch) if point not in known] if len(batch) else []
-
-        drawn = self._pool if self._listed else self._pool[rng.permutation(len(self._pool))[:BATCH]]
-        array, rows, first, means, deviations = assess(tried + unseen(drawn))
-        best = front(means[: len(tried)], first[: len(tried)])
+            return []
+        budgets = Budgets(np.concatenate([self._pool_costs, domain.costs(as_array(domain, tried))]), rng)
+        options = Options(model, budgets, tried, drawn)
         for _ in range(0 if self._listed else ROUNDS):
-            parents = array[_leaders(means + deviations - best[first], promise(means, deviations, first, best), 16)]
-            array, rows, first, means, deviations = assess(unseen(mutate(domain, rng, parents, self._donors, BATCH)))
-        worth = promise(means, deviations, first, best)
-        lead = means + deviations - best[first]
-        rivals = np.argsort(-(means - best[first] + 1e-3 * deviations)[: len(tried)])[:RIVALS]
-        kept = np.append(rivals, len(tried) + _leaders(lead[len(tried) :], worth[len(tried) :], SHORTLIST))
-        gains = knowledge_gradient(
-            *model.process.predict(rows[kept], return_cov=True), first[kept], len(rivals), model.variances[-1]
-        )
-        return next(filter(is_open, (points[at] for at in kept[np.argsort(-gains - 1e-6 * worth[kept])])), None)
-
-
-def _leaders(lead: Floats, worth: Floats, count: int) -> Points:
-    return np.argsort(-worth)[:count]
+            parents = as_array(domain, options.most_promising(PARENTS))
+            options.add(suspects.cleared(admissible(domain, mutate(domain, rng, parents, self._donors, BATCH))))
+        return options.shortlist()

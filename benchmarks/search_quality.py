@@ -1,0 +1,223 @@
+"""How many trials the default sampler saves over the stock ones, on a table of recorded training runs.
+
+The table has one row per architecture: choice_0..n, params, and accuracy_0..k (percent, one per run).
+The last line of output is JSON.
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from numpy.typing import NDArray
+from plotly.colors import hex_to_rgb, qualitative
+from scipy import stats
+from threadpoolctl import threadpool_limits
+
+from nas_attn.analysis.features import Floats
+from nas_attn.analysis.surrogate import Surrogate
+from nas_attn.errors import UserError
+from nas_attn.search.proposer import SAMPLERS, Proposer
+from nas_attn.space.domain import Domain, Point, Points, Slot
+
+MAX_TRIALS = 200
+BUDGETS = 200
+OUTPUT = Path(__file__).parent / "output"
+
+
+def _slot(name: str, values: list[str]) -> Slot:
+    """A column that holds `none` is an attention slot. The order of `values` becomes that of the options."""
+    if any(value.lower() == "none" for value in values):
+        values.sort(key=lambda value: value.lower() != "none")
+        return Slot(name, tuple({"type": value.lower()} for value in values), stage=name)
+    numbers = pd.to_numeric(pd.Series(values), errors="coerce")
+    if numbers.isna().any():
+        return Slot(name, tuple({"value": value} for value in values))
+    values.sort(key=float)
+    return Slot(name, tuple({"value": float(value)} for value in values))
+
+
+class Table(Domain):
+    """A table as a search space. A combination that it lacks stands for the nearest row that it has."""
+
+    def __init__(self, path: Path) -> None:
+        frame = pd.read_csv(path, dtype=str, keep_default_na=False, skipinitialspace=True).rename(columns=str.lower)
+        choices = frame.filter(regex="^choice_").map(str.strip)
+        runs = frame.filter(regex="^accuracy_").apply(pd.to_numeric, errors="coerce")
+        if choices.empty or runs.shape[1] < 2 or "params" not in frame:
+            raise UserError(f"{path} needs the columns choice_0.., params, and at least accuracy_0 and accuracy_1")
+        params = pd.to_numeric(frame["params"], errors="coerce")
+        usable = (runs.count(axis=1) >= 2) & (params > 0) & ~choices.duplicated()
+        choices, runs, params = choices[usable], runs[usable], params[usable]
+        # Rows with the same size and the same runs are one network: serving both would replay a run.
+        network = pd.concat([params, runs], axis=1).groupby(["params", *runs], dropna=False, sort=False).ngroup()
+        if network.nunique() < 9:
+            raise UserError(f"{path} needs at least 9 architectures with two runs or more")
+        values = {name: sorted(set(choices[name])) for name in choices}
+        self.slots = [_slot(name, values[name]) for name in values]
+        points = np.column_stack([pd.Index(values[name]).get_indexer(choices[name]) for name in values])
+        self._rows = dict(zip(map(tuple, points.tolist()), network, strict=True))
+        first = ~network.duplicated().to_numpy()
+        self.points, self.params, self.runs = points[first], params.to_numpy(float)[first], runs.to_numpy(float)[first]
+        self.budgets = np.linspace(np.quantile(params, 0.05), params.max(), BUDGETS)
+
+    def row(self, point: Point) -> int:
+        if point not in self._rows:
+            self._rows[point] = int((self.points != point).sum(axis=1).argmin())
+        return self._rows[point]
+
+    def rows(self, points: Points) -> list[int]:
+        return [self.row(tuple(point)) for point in points.tolist()]
+
+    def canonical(self, points: Points) -> Points:
+        return self.points[self.rows(points)]
+
+    def costs(self, points: Points) -> Floats:
+        return self.params[self.rows(points), None]
+
+    def agreement(self) -> float:
+        """The rank correlation between one run and the mean of the others, averaged over the choice of that run."""
+        frame = pd.DataFrame(self.runs)
+        return float(np.nanmean([frame[run].corr(frame.drop(columns=run).mean(axis=1), "spearman") for run in frame]))
+
+
+class Replay:
+    """One repeat. Each architecture's runs are served in a shuffled order, each at most once, and never the last."""
+
+    def __init__(self, table: Table, repeat: int) -> None:
+        self.table = table
+        order = np.argsort(np.random.default_rng(repeat).random(table.runs.shape) + np.isnan(table.runs), axis=1)
+        self.runs = np.take_along_axis(table.runs, order, axis=1)
+        # The reference front leaves out only the first run, so that it is the same for every sampler.
+        truth = np.nanmean(self.runs[:, 1:], axis=1)
+        within = [truth[table.params <= budget] for budget in table.budgets]
+        self._best, self._blind = np.array([each.max() for each in within]), np.array([each.mean() for each in within])
+        self._served: Counter[int] = Counter()
+        self.history: list[tuple[int, float]] = []
+
+    def max_runs(self, point: Point) -> int:
+        return int(np.isfinite(self.runs[self.table.row(point)]).sum()) - 1
+
+    def serve(self, point: Point) -> float:
+        row = self.table.row(point)
+        if self._served[row] >= self.max_runs(point):
+            raise RuntimeError(f"{point} has no run left to serve")
+        self.history.append((row, self.runs[row, self._served[row]]))
+        self._served[row] += 1
+        return self.history[-1][1]
+
+    def regret(self, rows: Points, estimates: Floats) -> float:
+        """The front regret of recommending, for each budget, the affordable one of `rows` with the best estimate."""
+        truth = np.array([np.nanmean(self.runs[row, self._served[row] :]) for row in rows])
+        affordable = self.table.params[rows] <= self.table.budgets[:, None]
+        recommended = truth[np.where(affordable, estimates, -np.inf).argmax(axis=1)]
+        # With nothing to recommend, a search is as good as a blind pick.
+        return float(np.mean(self._best - np.where(affordable.any(axis=1), recommended, self._blind)))
+
+
+def search(table: Table, sampler: str, repeat: int, checkpoints: list[int]) -> list[float]:
+    """The front regret after each of these numbers of trials."""
+    replay = Replay(table, repeat)
+    proposer = Proposer(table, sampler, seed=repeat, max_runs=replay.max_runs)
+    regrets = []
+    for trial in range(1, checkpoints[-1] + 1):
+        if (point := proposer.ask(trial)) is not None:
+            proposer.tell(trial, "complete", replay.serve(point))
+        if trial in checkpoints:
+            rows, estimates = map(np.array, zip(*replay.history, strict=True))
+            if sampler == "default":
+                estimates = Surrogate.fit(table, table.points[rows], estimates).predict(table.points[rows])[0]
+            regrets.append(replay.regret(rows, estimates))
+    return regrets
+
+
+def checkpoints_up_to(trials: int) -> list[int]:
+    """Every trial at first, then steps of about 5%."""
+    steps = [1]
+    while steps[-1] < trials:
+        steps.append(steps[-1] + 1 + steps[-1] // 25)
+    return sorted({min(step, trials) for step in [*steps, 50, 100]})
+
+
+def summary(checkpoints: list[int], regrets: dict[str, Floats]) -> dict[str, object]:
+    """The speedup, which is 0 if the default sampler never reaches the best stock sampler's median regret."""
+    medians = {name: np.median(each, axis=0) for name, each in regrets.items()}
+    rival = min((name for name in medians if name != "default"), key=lambda name: medians[name][-1])
+    needed = next(
+        (at for at, ours in zip(checkpoints, medians["default"], strict=True) if ours <= medians[rival][-1]), None
+    )
+    return {
+        "speedup": round(checkpoints[-1] / needed, 2) if needed else 0.0,
+        "trials": checkpoints[-1],
+        "trials_needed": needed,
+        "best_stock": rival,
+        "regret": {name: round(float(median[-1]), 4) for name, median in medians.items()},
+    }
+
+
+def median_interval(regrets: Floats) -> NDArray[np.float64]:
+    """The 95% interval of the median over repeats, from order statistics; with under 6 repeats, their range."""
+    rank = max(int(stats.binom.ppf(0.025, len(regrets), 0.5)) - 1, 0)
+    return np.sort(regrets, axis=0)[[rank, -1 - rank]]
+
+
+def plot(checkpoints: list[int], regrets: dict[str, Floats], title: str) -> go.Figure:
+    figure = go.Figure(layout={"title": title, "template": "plotly_white", "hovermode": "x"})
+    for (name, each), colour in zip(regrets.items(), qualitative.D3, strict=False):
+        low, high = median_interval(each)
+        band = {
+            "fill": "toself",
+            "fillcolor": f"rgba{(*hex_to_rgb(colour), 0.15)}",
+            "mode": "none",
+            "hoverinfo": "skip",
+        }
+        figure.add_scatter(
+            x=checkpoints + checkpoints[::-1], y=[*low, *high[::-1]], legendgroup=name, showlegend=False, **band
+        )
+        figure.add_scatter(
+            x=checkpoints, y=np.median(each, axis=0), name=name, legendgroup=name, mode="lines", line_color=colour
+        )
+    early = max(np.median(each[:, len(checkpoints) // 3]) for each in regrets.values())
+    figure.update_yaxes(title="Front regret, points of accuracy (median, 95% interval)", range=[0, 1.3 * early])
+    return figure.update_xaxes(title="Trials")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--repeats", type=int, default=30)
+    arguments = parser.parse_args()
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    try:
+        table = Table(arguments.table)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    checkpoints, agreement = checkpoints_up_to(min(MAX_TRIALS, len(table.points) // 3)), table.agreement()
+    print(f"{len(table.points)} architectures; one run against the mean of the others: Spearman {agreement:.2f}")
+    regrets = {}
+    for sampler in SAMPLERS:
+        print(f"running {sampler}", file=sys.stderr)
+        with threadpool_limits(1):
+            regrets[sampler] = np.array(
+                [search(table, sampler, each, checkpoints) for each in range(arguments.repeats)]
+            )
+    medians = pd.DataFrame({name: np.median(each, axis=0) for name, each in regrets.items()}, checkpoints)
+    print(f"Median front regret by trials:\n{medians[medians.index.isin([25, 50, 100, checkpoints[-1]])].round(3)}")
+    OUTPUT.mkdir(exist_ok=True)
+    page = OUTPUT / f"search-quality-{arguments.table.stem}.html"
+    plot(checkpoints, regrets, f"{arguments.table.stem}, {arguments.repeats} repeats").write_html(page)
+    print(f"Plot: {page}")
+    print(
+        json.dumps(
+            {**summary(checkpoints, regrets), "repeats": arguments.repeats, "seed_agreement": round(agreement, 3)}
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

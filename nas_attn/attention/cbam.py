@@ -7,7 +7,15 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ChannelTaps, ThinConv2d
 from nas_attn.attention.layers import ChannelMLP, NormedLinear, PlaneMask, adaptive_kernel, reduced_width
-from nas_attn.attention.ops import max_along, mean_along, per_channel, spatial_max, spatial_mean, spread
+from nas_attn.attention.ops import (
+    is_eager_on_cpu,
+    max_along,
+    mean_along,
+    per_channel,
+    spatial_max,
+    spatial_mean,
+    spread,
+)
 
 
 class CBAM(nn.Module):
@@ -37,6 +45,9 @@ class BAM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         channel, spatial = per_channel(self.channel(spatial_mean(x)), x), spread(self.spatial(x), x)
+        if is_eager_on_cpu(x) and x.stride(1) == 1:
+            # Two broadcasts alone do not say which layout their result should have.
+            spatial = spatial.contiguous(memory_format=torch.channels_last)
         return x + x * (spatial * channel if self.combine == "mul" else spatial + channel).sigmoid()
 
 

@@ -11,14 +11,18 @@ from nas_attn.attention.layers import NormedLinear, reduced_width
 from nas_attn.attention.ops import is_eager, per_channel, pixel_map, pixel_rows
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """softmax(scale · query · keyᵀ) · value, for B×N×features rows."""
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """softmax(query · keyᵀ) · value, for B×N×features rows."""
     if not is_eager(query):
-        return (query @ key.mT * scale).softmax(2) @ value
-    # The fused kernel never holds the N×N matrix, but wants all three equally wide.
-    padding = (0, value.shape[2] - query.shape[2])
-    query, key, value = (each[:, None] for each in (F.pad(query, padding), F.pad(key, padding), value))
-    return F.scaled_dot_product_attention(query, key, value, scale=scale).squeeze(1)
+        return (query @ key.mT).softmax(2) @ value
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        # The fused kernel never holds the table of pairs, but wants all three equally wide.
+        query, key = (F.pad(each, (0, value.shape[2] - each.shape[2])) for each in (query, key))
+        return F.scaled_dot_product_attention(query[:, None], key[:, None], value[:, None], scale=1.0).squeeze(1)
+    # Here the fused kernel is slow. Take a few samples at a time, so that their table stays in the cache.
+    samples = max(1, 2**19 // (query.shape[1] * key.shape[1]))
+    batches = zip(query.split(samples), key.split(samples), value.split(samples), strict=True)
+    return torch.cat([(q @ k.mT).softmax(2) @ v for q, k, v in batches])
 
 
 class GlobalContext(nn.Module):
@@ -51,7 +55,7 @@ class NonLocal(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         sources = pixel_rows(self.pool(x))
-        context = attend(self.query(pixel_rows(x)), self.key(sources), self.value(sources), self.hidden**-0.5)
+        context = attend(self.query(pixel_rows(x)), self.key(sources) * self.hidden**-0.5, self.value(sources))
         return x + pixel_map(self.out(context), x)
 
 
@@ -66,7 +70,7 @@ class PositionAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = pixel_rows(x)
-        return self.gamma * pixel_map(attend(self.query(rows), self.key(rows), self.value(rows), 1.0), x)
+        return self.gamma * pixel_map(attend(self.query(rows), self.key(rows), self.value(rows)), x)
 
 
 class DualAttention(nn.Module):

@@ -6,7 +6,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nas_attn.attention.ops import is_eager_on_cpu
+from nas_attn.attention.ops import dense, is_eager_on_cpu
+
+
+def merge_groups(weight: Tensor, groups: int, x: Tensor) -> tuple[Tensor, int]:
+    """The same convolution of x with fewer, block-diagonal groups, each of up to 32 bytes of channels."""
+    outputs, per_group, kernel, _ = weight.shape
+    merged = math.gcd(groups, max(1, 32 // x.element_size() // per_group))
+    if per_group == 1 or merged == 1:
+        return weight, groups
+    blocks = weight.reshape(-1, merged, outputs // groups, 1, per_group * kernel**2)
+    weight = blocks * torch.eye(merged, dtype=weight.dtype)[:, None, :, None]
+    return weight.reshape(outputs, merged * per_group, kernel, kernel), groups // merged
 
 
 class ThinConv2d(nn.Conv2d):
@@ -32,7 +43,9 @@ class ThinConv2d(nn.Conv2d):
         # Folding multiplies the arithmetic by width / kernel; this is about where it stops paying.
         if kernel > 3 and per_group * x.shape[3] <= 1.6 * kernel**2 and self.stride == self.dilation == (1, 1):
             return self.with_columns_as_channels(x)
-        return self.with_merged_groups(x.contiguous(memory_format=torch.channels_last))
+        weight, groups = merge_groups(self.weight, self.groups, x)
+        x = x.contiguous(memory_format=torch.channels_last)
+        return F.conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, groups)
 
     def with_columns_as_channels(self, x: Tensor) -> Tensor:
         outputs, _, kernel, _ = self.weight.shape
@@ -45,18 +58,7 @@ class ThinConv2d(nn.Conv2d):
         bias = None if self.bias is None else self.bias.repeat_interleave(width)
         rows = x.transpose(1, 2).reshape(batch, height, 1, -1).permute(0, 3, 1, 2)
         y = F.conv2d(rows, weight, bias, padding=(kernel // 2, 0), groups=self.groups)
-        return y.permute(0, 2, 3, 1).reshape(batch, height, outputs, width).transpose(1, 2)
-
-    def with_merged_groups(self, x: Tensor) -> Tensor:
-        """Join neighbouring groups, up to 16 channels, with block-diagonal weights."""
-        outputs, per_group, kernel, _ = self.weight.shape
-        merged = math.gcd(self.groups, max(1, 16 // per_group))
-        if per_group == 1 or merged == 1:
-            return super().forward(x)
-        blocks = self.weight.reshape(-1, merged, outputs // self.groups, 1, per_group * kernel**2)
-        weight = blocks * torch.eye(merged, dtype=blocks.dtype)[:, None, :, None]
-        weight = weight.reshape(outputs, merged * per_group, kernel, kernel)
-        return F.conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, self.groups // merged)
+        return dense(y.permute(0, 2, 3, 1)).view(batch, height, outputs, width).transpose(1, 2)
 
 
 class ChannelTaps(nn.Conv1d):
@@ -70,5 +72,5 @@ class ChannelTaps(nn.Conv1d):
             return super().forward(x.flatten(0, -2)[:, None]).view_as(x)
         margin = self.kernel_size[0] // 2
         shifted = F.pad(x, (margin, margin)).unfold(-1, x.shape[-1], 1)
-        y = (shifted * self.weight.view(-1, 1)).sum(-2)
+        y = (shifted * self.weight.view(-1, 1).to(x.dtype)).sum(-2)
         return y if self.bias is None else y + self.bias

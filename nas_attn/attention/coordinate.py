@@ -32,7 +32,7 @@ class CoordinateAttention(nn.Module):
         rows, columns = self.encode(x).split([x.shape[2], x.shape[3]], 1)
         row_mask = self.expand_h(rows).sigmoid().mT[:, :, :, None]
         column_mask = self.expand_w(columns).sigmoid().mT[:, :, None]
-        return x * spread(row_mask, x) * spread(column_mask, x)
+        return x * (spread(row_mask, x) * spread(column_mask, x))
 
 
 class SPCII(CoordinateAttention):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from nas_attn.attention.knobs import built_in_value, plug_in_value
+from nas_attn.attention.knobs import built_in_value, frozen, plug_in_value
 from nas_attn.attention.limits import Limit
 from nas_attn.attention.table import TYPES, AttentionType
 from nas_attn.errors import UserError, unknown
@@ -37,8 +37,9 @@ def constructor_arguments(
 ) -> dict[str, Any]:
     """The keywords for `TYPES[type].module(channels, **keywords)`."""
     entry, arguments = _entry(type), check_knobs(type, knobs)
-    if isinstance(channels, bool) or not isinstance(channels, int) or channels < 1:
-        raise UserError(f"{type}: channels must be a whole number above 0, not {channels!r}")
+    for name, value in (("channels", channels), ("stride", stride)):
+        if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+            raise UserError(f"{type}: {name} must be a whole number above 0, not {value!r}")
     if "size" in entry.parameters:
         if size is not None:
             arguments["size"] = _checked_size(type, size)
@@ -81,7 +82,7 @@ def signature(type: str, channels: int, size: Size, knobs: Mapping[str, Any]) ->
     """A value that is equal for two settings of the knobs exactly when they give the same network at this site."""
     entry, checked = _entry(type), check_knobs(type, knobs)
     if not entry.built_in:
-        return type, tuple(sorted((name, value) for name, value in checked.items() if value != entry.defaults[name]))
+        return type, tuple(sorted(item for item in checked.items() if item[1] != frozen(entry.defaults[item[0]])))
     return type, _structure(type, channels, (size[0], size[1]), tuple(sorted(checked.items())))
 
 

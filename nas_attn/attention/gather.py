@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nas_attn.attention.layers import ChannelMLP, NormedLinear, reduced_width
-from nas_attn.attention.ops import is_eager, per_channel, pixel_rows, spatial_mean
+from nas_attn.attention.ops import dense, is_eager, per_channel, pixel_rows, spatial_mean
 
 # FcaNet's (row, column) frequencies on a 7×7 grid, best first.
 FCA_ROWS = (0, 0, 6, 0, 0, 1, 1, 4, 5, 1, 3, 0, 0, 0, 3, 2)
@@ -53,6 +53,12 @@ def weighted_sum(x: Tensor, weights: Tensor) -> Tensor:
     return (pixel_rows(x) * pixel_rows(weights).to(x.dtype).contiguous()).sum(1)
 
 
+def pool_to(x: Tensor, side: int) -> Tensor:
+    pooled = F.adaptive_avg_pool2d(x, side)
+    # The backward pass is fast only if the gradient arrives channels-last.
+    return dense(pooled.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 def cosine_waves(frequencies: tuple[int, ...], grid: int) -> Tensor:
     return torch.tensor(
         [
@@ -79,7 +85,7 @@ class FrequencyChannelAttention(nn.Module):
         self.mlp = ChannelMLP(channels, reduction, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        spectrum = weighted_sum(F.adaptive_avg_pool2d(x, self.grid), self.waves)
+        spectrum = weighted_sum(pool_to(x, self.grid), self.waves)
         return x * per_channel(self.mlp(spectrum).sigmoid(), x)
 
 
@@ -95,7 +101,7 @@ class SpatialPyramidAttention(nn.Module):
         self.expand = nn.Linear(hidden, channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        whole, halves, quarters = spatial_mean(x), F.adaptive_avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, 4)
+        whole, halves, quarters = spatial_mean(x), pool_to(x, 2), pool_to(x, 4)
         if self.form == "conference":
             pyramid = torch.cat([whole, halves.flatten(1), quarters.flatten(1)], 1)
             return x * per_channel(self.expand(self.reduce(pyramid).relu()).sigmoid(), x)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ThinConv2d
 from nas_attn.attention.layers import PerBranch, PlaneMask
-from nas_attn.attention.ops import is_eager_on_cpu, memory_order, stored_in, wrap_channels
+from nas_attn.attention.ops import dense, wrap_channels
 
 
 def m3att_branch(channels: int, kernel: int, groups: int, depth: int) -> nn.Module:
@@ -41,28 +41,21 @@ class M3Att(nn.Module):
         self.spatial = PlaneMask(7, norm=False) if spatial else None
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = wrap_channels(x, self.extra).chunk(4, 1)
-        features = torch.stack([branch(part) for branch, part in zip(self.branches, parts, strict=True)])
+        parts = dense(wrap_channels(x, self.extra).permute(0, 2, 3, 1)).chunk(4, 3)
+        branches = [branch(part.permute(0, 3, 1, 2)) for branch, part in zip(self.branches, parts, strict=True)]
+        # (C/4)×H×W×4×B: branches are narrow and maps often small, so only the batch is long enough to vectorise.
+        features = torch.stack([branch.permute(1, 2, 3, 0) for branch in branches], 3)
         if self.channel is not None or self.spatial is not None:
-            features = self.compete(features)
-        y = features.transpose(0, 1).flatten(1, 2)[:, : self.channels].to(x.dtype)
-        if is_eager_on_cpu(x):
-            y = stored_in(y, memory_order(x))
-        return x + y if self.skip == "add" else x * y if self.skip == "mul" else y
+            features = features * self.shares(features)
+        y = dense(features).permute(4, 1, 2, 3, 0).flatten(3).permute(0, 3, 1, 2).to(x.dtype)
+        y = y[:, : self.channels] if self.extra else y
+        return x + y if self.skip == "add" else x * y if self.skip == "mul" else y.clone()
 
-    def compete(self, features: Tensor) -> Tensor:
-        """Weigh 4×B×(C/4)×H×W features by a softmax over the branches, which pass the gates as one batch."""
-        maps = features.flatten(0, 1)
-        if is_eager_on_cpu(maps):
-            # Branches are narrow and maps often small, so the batch is the only axis long enough to vectorise.
-            maps = stored_in(maps, (1, 2, 3, 0))
-        scores = maps
+    def shares(self, features: Tensor) -> Tensor:
+        """A softmax over the branches, which pass through the gates as one batch."""
+        scores = maps = features.flatten(3).permute(3, 0, 1, 2)
         if self.channel is not None:
             scores = scores * (self.channel[0](maps, gain=0.5) + self.channel[1](maps, gain=0.5))
         if self.spatial is not None:
             scores = scores * self.spatial(maps)
-        maps, scores = (each.movedim(0, 3).unflatten(3, (4, -1)) for each in (maps, scores))
-        weighted = maps * scores.softmax(3)
-        if is_eager_on_cpu(maps):
-            weighted = stored_in(weighted, range(5))
-        return weighted.permute(3, 4, 0, 1, 2)
+        return scores.permute(1, 2, 3, 0).unflatten(3, (4, -1)).softmax(3)

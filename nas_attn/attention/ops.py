@@ -1,8 +1,8 @@
 """Pooling and gating of B×C×H×W maps.
 
-Each function states its plain formula first; that is what tracers, compilers and exporters see. The rest gives the
-same values faster in eager mode, where PyTorch's kernels are vectorised only along the axis stored innermost, and
-where a gradient laid out unlike its map slows every operation that follows.
+Each function states its plain formula first; that is what tracers, compilers, exporters and operation counters see.
+The rest gives the same values faster in eager mode, where PyTorch's kernels are vectorised only along the axis stored
+innermost, and where a gradient laid out unlike its map slows every operation that follows.
 """
 
 import math
@@ -11,36 +11,46 @@ from collections.abc import Callable, Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 
 def is_eager(x: Tensor) -> bool:
-    return not (x.is_meta or torch.compiler.is_compiling() or torch.jit.is_tracing())
+    watched = torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
+    return not (watched or x.is_meta)
 
 
 def is_eager_on_cpu(x: Tensor) -> bool:
-    return x.is_cpu and is_eager(x)
+    return is_eager(x) and x.is_cpu
 
 
 def memory_order(x: Tensor) -> list[int]:
     """The axes from outermost to innermost."""
-    return sorted(range(x.ndim), key=lambda dim: (x.shape[dim] > 1, -x.stride(dim)))
+    return sorted(range(x.ndim), key=lambda dim: (x.shape[dim] > 1, -x.stride()[dim]))
 
 
 def unpermute(x: Tensor, order: Sequence[int]) -> Tensor:
     return x.movedim(tuple(range(x.ndim)), tuple(order))
 
 
-def stored_in(x: Tensor, order: Sequence[int]) -> Tensor:
-    """The same values with the axes stored in this order, and likewise the gradient that passes back through."""
-    moved = x.permute(*order)
-    return unpermute(moved.flatten().view(moved.shape), order)
+def dense(x: Tensor) -> Tensor:
+    """x made contiguous, and likewise the gradient that passes back through."""
+    return x.flatten().view(x.shape) if is_eager(x) else x
+
+
+def is_short(length: int, x: Tensor) -> bool:
+    """Whether a CPU would work through much of an innermost axis of this length one element at a time."""
+    size = length * x.element_size()
+    return x.is_cpu and size < 192 and size % 64 != 0
 
 
 def spatial_mean(x: Tensor) -> Tensor:
     if not is_eager(x) or x.dtype == torch.float16:
         return x.mean((2, 3))
+    pixels = x.shape[2] * x.shape[3]
+    if x.stride(1) == 1 and is_short(x.shape[1], x):
+        return dense(x.permute(0, 2, 3, 1).sum(1)).sum(1) / pixels
     # A sum's gradient is a broadcast, where a mean's is a whole map; only float16 could overflow.
-    return x.sum((2, 3), dtype=x.dtype) / (x.shape[2] * x.shape[3])
+    return x.sum((2, 3), dtype=x.dtype) / pixels
 
 
 def spatial_max(x: Tensor) -> Tensor:
@@ -65,11 +75,14 @@ def pool_as_stored(x: Tensor, dim: int, pool: Callable[[Tensor], Tensor]) -> Ten
     shape, place = [x.shape[axis] for axis in order], order.index(dim)
     lines = x.permute(order).reshape(math.prod(shape[:place]), shape[place], math.prod(shape[place + 1 :]))
     shape[place] = 1
-    return unpermute(pool(lines).reshape(shape), order)
+    return unpermute(dense(pool(lines)).view(shape), order)
 
 
 def sum_of_lines(lines: Tensor) -> Tensor:
-    return lines.sum(1) if lines.shape[2] > 1 else lines.squeeze(2) @ lines.new_ones(lines.shape[1], 1)
+    _, length, inner = lines.shape
+    if inner == 1:
+        return lines.squeeze(2) @ lines.new_ones(length, 1)
+    return (dense(lines) if is_short(inner, lines) else lines).sum(1)
 
 
 def max_of_lines(lines: Tensor) -> Tensor:
@@ -91,15 +104,17 @@ def spread(mask: Tensor, x: Tensor) -> Tensor:
     order = memory_order(x)
     shape = [x.shape[axis] for axis in order]
     mask = mask.to(x.dtype).permute(order).contiguous()
-    if mask.shape[-1] == 1 < mask.shape[-2] and shape[-1] % 32:
-        # Broadcasting along a short innermost axis runs one element at a time.
-        mask = (mask @ mask.new_ones(1, shape[-1])).to(x.dtype)
+    if is_short(shape[3], x) and mask.shape[3] == 1 < mask.shape[2]:
+        mask = (mask @ mask.new_ones(1, shape[3])).to(x.dtype)
+    elif is_short(shape[3], x) and mask.shape[2] == 1 < mask.shape[3]:
+        mask = mask.expand(-1, -1, shape[2], -1).contiguous()
     return unpermute(mask.expand(shape), order)
 
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
     """B×C values, made ready to be combined with x."""
-    return values.to(x.dtype)[:, :, None, None]
+    mask = values.to(x.dtype)[:, :, None, None]
+    return spread(mask, x) if is_eager(x) and is_short(x.shape[1], x) else mask
 
 
 def pixel_rows(x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from nas_attn.attention.layers import NormedLinear, reduced_width
-from nas_attn.attention.ops import per_channel, pixel_map, pixel_rows, spread
+from nas_attn.attention.ops import is_eager, per_channel, pixel_map, pixel_rows, spread
 
 
 class RelationMask(nn.Module):
@@ -20,10 +20,18 @@ class RelationMask(nn.Module):
         self.score = NormedLinear(hidden, 1)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        affinity = self.theta(nodes).relu() @ self.phi(nodes).relu().mT
-        relations = self.relation(torch.cat([affinity, affinity.mT], 2)).relu()
+        relations = self.relate(self.theta(nodes).relu(), self.phi(nodes).relu()).relu()
         own = self.own(nodes).relu().mean(2, keepdim=True)
         return self.score(self.reduce(torch.cat([own, relations], 2)).relu()).sigmoid()
+
+    def relate(self, theta: Tensor, phi: Tensor) -> Tensor:
+        if not is_eager(theta):
+            affinity = theta @ phi.mT
+            return self.relation(torch.cat([affinity, affinity.mT], 2))
+        # Multiplying from the other end never forms the table of affinities.
+        outgoing, incoming = self.relation.linear.weight.mT.chunk(2)
+        mixed = theta @ (phi.mT @ outgoing) + phi @ (theta.mT @ incoming)
+        return self.relation.bn(mixed.flatten(0, 1)).view_as(mixed)
 
 
 class RelationAwareAttention(nn.Module):

@@ -57,4 +57,4 @@ class CifarMobileNetV2(nn.Module):
         return self.fc(self.pool(self.head(self.stages(self.stem(x)))).flatten(1))
 
 
-BACKBONES: dict[str, partial[nn.Module]] = {"cifar_mobilenet_v2": partial(CifarMobileNetV2)}
+BACKBONES: dict[str, partial] = {"cifar_mobilenet_v2": partial(CifarMobileNetV2)}

@@ -60,8 +60,7 @@ class BasicBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         out = self.relu1(self.bn1(self.conv1(x)))
         out = self.bn2(self.conv2(out))
-        out += self.shortcut(x)
-        return self.relu2(out)
+        return self.relu2(out + self.shortcut(x))
 
 
 class Bottleneck(nn.Module):
@@ -84,8 +83,7 @@ class Bottleneck(nn.Module):
         out = self.relu1(self.bn1(self.conv1(x)))
         out = self.relu2(self.bn2(self.conv2(out)))
         out = self.bn3(self.conv3(out))
-        out += self.shortcut(x)
-        return self.relu3(out)
+        return self.relu3(out + self.shortcut(x))
 
 
 class ResNet(nn.Module):
@@ -161,7 +159,7 @@ class CifarResNet(ResNet):
         super().__init__(block, depths, 64, classes, channels, width, "B", stem_stride)
 
 
-BACKBONES: dict[str, partial[nn.Module]] = {
+BACKBONES: dict[str, partial] = {
     **{f"resnet{6 * depth + 2}": partial(SmallResNet, depth=depth) for depth in (1, 2, 3, 5, 7, 9, 18)},
     "cifar_resnet18": partial(CifarResNet, BasicBlock, (2, 2, 2, 2)),
     "cifar_resnet34": partial(CifarResNet, BasicBlock, (3, 4, 6, 3)),

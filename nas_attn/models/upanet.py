@@ -71,7 +71,7 @@ class UPANet(nn.Module):
         if str(head).lower() not in get_args(UPAHead):
             raise ValueError(f"head must be one of {', '.join(get_args(UPAHead))}, not {head!r}")
         block = partial(UPABlock, groups=checked_count("groups", groups, 4096), cpa=cpa)
-        self.stem = block(channels, filters, "same")
+        self.stem = block(channels, filters, "same", groups=1)
         self.stages = nn.ModuleList()
         widths, sizes = [filters], [(size[0], size[1])]
         for stage in range(4):
@@ -93,4 +93,4 @@ class UPANet(nn.Module):
         return self.fc(self.head(maps[self.first_tap :]))
 
 
-BACKBONES: dict[str, partial[nn.Module]] = {f"upanet{base}": partial(UPANet, base) for base in (16, 32, 64)}
+BACKBONES: dict[str, partial] = {f"upanet{base}": partial(UPANet, base) for base in (16, 32, 64)}

@@ -30,7 +30,7 @@ def random_points(domain: Domain, rng: np.random.Generator, count: int) -> Point
         cumulative = np.cumsum([0 if optional and name == "none" else 1 / sizes[name] for name in types])
         points[:, index] = np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
         if optional:
-            points[rng.random(count) > density ** (1 / max(1, np.log2(len(sizes)))), index] = 0
+            points[rng.random(count) > density, index] = 0
     return domain.canonical(points)
 
 

@@ -103,5 +103,6 @@ class Options:
         gains = knowledge_gradient(
             np.atleast_1d(means), np.atleast_2d(covariance), self._first[kept], len(rivals), self._model.variances[-1]
         )
-        # Where no single run could change the front, the gains tie and the cheap score decides.
-        return [self._points[at] for at in kept[np.lexsort([-self._promise[kept], -gains.round(9)])]]
+        # Where no single run could change the front, the gains tie, and the most promising new point goes first.
+        order = np.lexsort([-self._promise[kept], kept < self._tried, (gains.max() - gains).round(5)])
+        return [self._points[at] for at in kept[order]]

@@ -71,11 +71,14 @@ class Finder:
         domain = self._domain
         points = donors = random_points(domain, rng, BATCH)
         anchors = as_array(domain, [(0,) * len(domain.slots), *known])
+        sites = [slot.stage is not None for slot in domain.slots]
         for _ in range(DESCENT_ROUNDS if size(domain) > 16 * BATCH else 1):
             if (found := next(filter(is_open, admissible(domain, points)), None)) is not None:
                 return found
             # Constraints are limits on cost, so the cheapest points are the nearest to meeting them.
-            cheapest = points[np.argsort(np.log(domain.costs(points)).sum(axis=1), kind="stable")[:8]]
-            nearby = [mutate(domain, rng, parents, donors, BATCH // 2) for parents in (anchors, cheapest)]
-            points = np.concatenate([domain.canonical(anchors[:1]), cheapest[:1], *nearby])
+            # A space may also demand attention at every site, so the cheapest of the fullest are followed too.
+            cost, empty = np.log(domain.costs(points)).sum(axis=1), (points[:, sites] == 0).sum(axis=1)
+            cheapest, fullest = points[np.lexsort([cost])[:8]], points[np.lexsort([cost, empty])[:8]]
+            nearby = [mutate(domain, rng, parents, donors, BATCH // 2) for parents in (anchors, cheapest, fullest)]
+            points = np.concatenate([domain.canonical(anchors[:1]), cheapest[:1], fullest[:1], *nearby])
         return self.next_in_grid(is_open)

@@ -15,7 +15,7 @@ COST_RATE = 0.25
 
 
 def _closeness(left: Floats, right: Floats, rate: float) -> Floats:
-    """exp(−rate × squared distance) between rows, in one buffer: at 1,000 runs, allocating costs more than arithmetic."""
+    """exp(−rate × squared distance) between rows, in one buffer because large ones are slow to allocate."""
     exponent = left @ (2 * rate * right.T)
     exponent -= rate * np.einsum("ij,ij->i", left, left)[:, None]
     exponent -= rate * np.einsum("ij,ij->i", right, right)

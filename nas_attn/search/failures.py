@@ -39,4 +39,4 @@ class Suspects:
         if not self._traits or not points:
             return points
         suspect = self._features.traits(as_array(self._features.domain, points))[:, self._traits].any(axis=1)
-        return [point for point, avoided in zip(points, suspect, strict=True) if not avoided]
+        return [points[at] for at in np.flatnonzero(~suspect)]

@@ -61,7 +61,9 @@ def test_intervals_cover_the_truth_after_an_adaptive_search(planted):
     for seed in range(10):
         proposer, rng, points, accuracies = Proposer(domain, seed=seed), np.random.default_rng(seed), [], []
         for run in range(60):
-            points.append(proposer.ask(run))
+            if run < 4:  # a study starts with the plain backbone
+                proposer.begin(run, (0, 0, 0))
+            points.append((0, 0, 0) if run < 4 else proposer.ask(run))
             accuracies.append(accuracy(np.array(points[-1:]))[0] + rng.normal() * (0.6 if points[-1][2] else 0.4))
             proposer.tell(run, "complete", accuracies[-1])
         found = effects(Surrogate.fit(domain, points, accuracies))

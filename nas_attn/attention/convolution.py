@@ -20,7 +20,19 @@ def merge_groups(weight: Tensor, groups: int, x: Tensor) -> tuple[Tensor, int]:
     return weight.reshape(outputs, merged * per_group, kernel, kernel), groups // merged
 
 
-class ThinConv2d(nn.Conv2d):
+class DepthwiseSafeConv2d(nn.Conv2d):
+    """An nn.Conv2d that avoids one trap: on a CPU, strided depthwise gradients take 10 times longer in bf16."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        trapped = self.groups == self.in_channels > 1 and self.stride != (1, 1)
+        if not (trapped and x.is_cpu and x.dtype == torch.bfloat16 and x.requires_grad):
+            return super().forward(x)
+        weight, bias = self.weight.float(), None if self.bias is None else self.bias.float()
+        with torch.autocast("cpu", enabled=False):
+            return F.conv2d(x.float(), weight, bias, self.stride, self.padding, self.dilation, self.groups).bfloat16()
+
+
+class ThinConv2d(DepthwiseSafeConv2d):
     """A size-keeping nn.Conv2d that, on a CPU, runs as an equal convolution with more channels per group."""
 
     def __init__(
@@ -45,6 +57,8 @@ class ThinConv2d(nn.Conv2d):
             return self.with_columns_as_channels(x)
         weight, groups = merge_groups(self.weight, self.groups, x)
         x = x.contiguous(memory_format=torch.channels_last)
+        if groups == self.groups:
+            return super().forward(x)
         return F.conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, groups)
 
     def with_columns_as_channels(self, x: Tensor) -> Tensor:

@@ -26,7 +26,8 @@ class GatherExcite(nn.Module):
         size: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
-        self.variant, self.extent = variant, extent
+        covers_map = extent == "global" or (size is not None and extent >= max(size))
+        self.variant, self.extent = variant, "global" if covers_map else extent
         if variant == "theta-minus":
             return
         if extent != "global":
@@ -38,7 +39,7 @@ class GatherExcite(nn.Module):
         self.mlp = nn.Identity() if variant == "theta" else nn.Sequential(nn.ReLU(), ChannelMLP(channels, reduction))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.extent != "global":
+        if isinstance(self.extent, int):
             local = F.avg_pool2d(x, 2 * self.extent - 1, self.extent, self.extent - 1, count_include_pad=False)
             return x * F.interpolate(local.sigmoid(), x.shape[2:]).to(x.dtype)
         if self.variant == "theta-minus":

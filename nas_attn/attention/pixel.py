@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nas_attn.attention.ops import spatial_mean
+from nas_attn.attention.ops import pixel_rows, spatial_mean
 
 
 def channel_projection(inputs: int, outputs: int) -> nn.Module:
@@ -37,7 +37,8 @@ class SpatialPixelAttention(nn.Module):
         self.pixel = nn.Linear(size[0] * size[1], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.pixel(x.flatten(2)).squeeze(2)
+        # Applying the layer itself would transpose a channels-last map, and its gradient.
+        return (self.pixel.weight.expand(x.shape[0], 1, -1) @ pixel_rows(x)).squeeze(1) + self.pixel.bias
 
 
 class ExtremeConnection(nn.Module):

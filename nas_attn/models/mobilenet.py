@@ -4,7 +4,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from nas_attn.models.resnet import checked_count, make_shortcut, plain_conv, scaled_width
+from nas_attn.attention.convolution import DepthwiseSafeConv2d
+from nas_attn.models.resnet import GlobalPool, checked_count, make_shortcut, plain_conv, scaled_width
 
 # Expansion, width, blocks, stride.
 MOBILENET_STAGES = (
@@ -19,7 +20,9 @@ MOBILENET_STAGES = (
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Module:
-    return nn.Sequential(plain_conv(inputs, outputs, kernel, stride, groups), nn.BatchNorm2d(outputs), nn.ReLU(True))
+    kind = DepthwiseSafeConv2d if groups > 1 and stride > 1 else nn.Conv2d
+    conv = kind(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 class InvertedResidual(nn.Module):
@@ -50,7 +53,7 @@ class CifarMobileNetV2(nn.Module):
                 inputs = outputs
             self.stages.append(blocks)
         self.head = conv_norm_relu(inputs, scaled_width(1280, width), 1)
-        self.pool = nn.AdaptiveAvgPool2d(1)
+        self.pool = GlobalPool()
         self.fc = nn.Linear(scaled_width(1280, width), classes)
 
     def forward(self, x: Tensor) -> Tensor:

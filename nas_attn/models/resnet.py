@@ -33,7 +33,15 @@ class PaddedShortcut(nn.Module):
         self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.pad(x[:, :, :: self.stride, :: self.stride], self.padding)
+        # A window of one pixel picks what slicing would, but its gradient keeps a channels-last layout.
+        return F.pad(F.avg_pool2d(x, 1, self.stride), self.padding)
+
+
+class GlobalPool(nn.Module):
+    """The mean of each channel. Unlike adaptive pooling's, its gradient keeps a channels-last layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.avg_pool2d(x, x.shape[2:])
 
 
 def make_shortcut(inputs: int, outputs: int, stride: int, kind: str = "B") -> nn.Module:
@@ -112,7 +120,7 @@ class ResNet(nn.Module):
                 blocks.append(block(inputs, planes, 2 if stage and not index else 1, shortcut))
                 inputs = planes * block.expansion
             self.stages.append(blocks)
-        self.pool = nn.AdaptiveAvgPool2d(1)
+        self.pool = GlobalPool()
         self.fc = nn.Linear(inputs, classes)
 
     def forward(self, x: Tensor) -> Tensor:

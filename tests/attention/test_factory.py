@@ -111,6 +111,8 @@ def test_unfit_says_why(name, channels, size, knobs, reason):
         ("m3att", 64, {"multiscale": False}, {"multiscale": False, "kernels": [3, 3, 3, 3]}, True),
         ("danet", 64, {"position": False}, {"position": False, "reduction": 2}, True),
         ("ge", 64, {}, {"reduction": 2}, True),
+        ("ge", 64, {}, {"extent": 8}, True),
+        ("ge", 64, {}, {"extent": 4}, False),
         ("ham", 16, {"separation": 0.6}, {"separation": 0.65}, True),
         ("gcsa", 2048, {"groups": 1}, {"groups": 2048}, True),
     ],

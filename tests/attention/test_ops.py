@@ -12,8 +12,8 @@ quick = settings(derandomize=True, deadline=None, max_examples=80)
 
 
 @st.composite
-def maps(draw, channels=st.sampled_from([1, 2, 5, 8, 70])):
-    shape = [draw(st.integers(1, 3)), draw(channels), draw(st.integers(1, 6)), draw(st.integers(1, 6))]
+def maps(draw, widths=(1, 2, 5, 8, 70)):
+    shape = [draw(st.integers(1, 3)), draw(st.sampled_from(widths)), draw(st.integers(1, 6)), draw(st.integers(1, 6))]
     order, step = draw(st.permutations(range(4))), draw(st.sampled_from([1, 2]))
     stored = torch.randn([shape[axis] for axis in order], dtype=torch.float64).repeat_interleave(step, 3)
     return ops.unpermute(stored[..., ::step], order).requires_grad_()
@@ -42,7 +42,7 @@ def test_spreading_a_mask(x, dims):
 
 @quick
 @given(
-    maps(st.sampled_from([2, 4, 8])),
+    maps(widths=(2, 4, 8)),
     st.sampled_from([1, 4, 8]),
     st.sampled_from([1, 3, 5, 9]),
     st.sampled_from([(1, 1), (1, 1), (2, 1), (1, 2)]),
@@ -53,6 +53,13 @@ def test_thin_convolution(x, outputs, kernel, stride_and_dilation, groups, bias)
     stride, dilation = stride_and_dilation
     conv = ThinConv2d(x.shape[1], outputs, kernel, stride, groups, dilation, bias).double()
     assert_same(conv(x), nn.Conv2d.forward(conv, x), x, *conv.parameters())
+
+
+def test_strided_depthwise_convolution_in_bf16():
+    conv, x = ThinConv2d(8, 8, 3, stride=2, groups=8, bias=True), torch.randn(2, 8, 7, 6).bfloat16().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        results = [(y, torch.autograd.grad(y.sum(), x)) for y in (conv(x), nn.Conv2d.forward(conv, x))]
+    torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
 
 
 def test_means_do_not_overflow_in_float16():

@@ -162,17 +162,23 @@ class SideBySide(nn.ModuleList):
         return [module(x) for module in self]
 
 
-def test_torch_export_and_onnx_agree_with_eager_at_any_batch_size(lively):
+# Pooling to a fixed grid and resizing export differently when the map is smaller than the grid.
+RESAMPLING = [case for case in FORMS if case[0] in ("fca", "spanet", "residual_attention", "nonlocal", "ge")]
+STRIDED = [(name, {"stride": 2}) for name in ("psa", "sk")]
+
+
+@pytest.mark.parametrize("cases, size", [(FORMS, (7, 9)), (RESAMPLING + STRIDED, (1, 3))], ids=["all", "tiny map"])
+def test_torch_export_and_onnx_agree_with_eager_at_any_batch_size(cases, size, lively):
     # A width that is no multiple of 4 takes the most code.
-    cases = [(name, knobs) for name, knobs in FORMS if not knobs or name in ("ge", "spanet", "gct", "scse")]
-    network = SideBySide(lively(name, 18, **knobs) for name, knobs in cases).eval()
-    program = torch.export.export(network, (torch.randn(2, 18, 7, 9),), dynamic_shapes=({0: torch.export.Dim("n")},))
+    cases = [(name, knobs) for name, knobs in cases if not knobs or name not in ("m3att", "triplet")]
+    network = SideBySide(lively(name, 18, size, **knobs) for name, knobs in cases).eval()
+    program = torch.export.export(network, (torch.randn(2, 18, *size),), dynamic_shapes=({0: torch.export.Dim("n")},))
     graph = torch.onnx.export(program, verbose=False).model_proto.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session, exported = onnxruntime.InferenceSession(graph, options), program.module()
     for batch in (1, 3):
-        x = torch.randn(batch, 18, 7, 9)
+        x = torch.randn(batch, 18, *size)
         from_onnx = session.run(None, {session.get_inputs()[0].name: x.numpy()})
         for case, expected, *outputs in zip(cases, network(x), exported(x), from_onnx, strict=True):
             for output in outputs:

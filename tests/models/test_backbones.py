@@ -78,6 +78,21 @@ def test_trains_on_odd_grey_images(name, knobs):
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
+@pytest.mark.parametrize("name", ["resnet8", "upanet16"])
+def test_exports_to_onnx_for_any_batch_size(name):
+    network = BACKBONES[name](width=0.25, **({"size": (9, 8)} if "upanet" in name else {})).eval()
+    batch = {0: torch.export.Dim("n")}
+    program = torch.onnx.export(network, (torch.randn(2, 3, 9, 8),), dynamic_shapes=(batch,), verbose=False)
+    x = torch.randn(3, 3, 9, 8)
+    torch.testing.assert_close(program(x)[0], network(x), atol=1e-4, rtol=1e-3)
+
+
+def test_shortcut_a_takes_every_second_pixel_and_pads_both_sides():
+    x = torch.randn(2, 2, 5, 6)
+    y = resnet.PaddedShortcut(extra=2, stride=2)(x)
+    assert torch.equal(y[:, 1:3], x[:, :, ::2, ::2]) and not y[:, [0, 3]].any()
+
+
 def test_the_two_heads_of_equal_size_differ():
     x, outputs = torch.randn(2, 3, 8, 8), []
     for head in ("exc_spa_gap", "exc_spa"):

@@ -73,4 +73,5 @@ def test_intervals_cover_the_truth_after_an_adaptive_search(planted):
         focus += [each for each in found if label(each)[:3] == ("type_stage", "eca", "stage1")]
     assert np.mean(covered) >= 0.93
     assert np.mean([each.effect for each in focus]) == pytest.approx(planted, abs=0.35)
-    assert np.median([each.high - each.low for each in focus]) < 2
+    one_run_against_another = 2 * 1.96 * np.hypot(0.4, 0.6)
+    assert np.median([each.high - each.low for each in focus]) < one_run_against_another

@@ -1,4 +1,4 @@
-"""The error for mistakes that the user can fix."""
+"""The errors that are reported without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,3 +15,13 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> UserError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listing = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 40 else ""
     return UserError(f"unknown {kind} {name!r}.{hint}{listing}")
+
+
+class StudyError(RuntimeError):
+    """The study cannot go on, through no mistake in its settings. Exit status 1; finished runs are kept."""
+
+    @classmethod
+    def cannot_write(cls, path: object, error: OSError) -> "StudyError":
+        return cls(
+            f"cannot write {path}: {error.strerror}. Finished runs are kept; fix this and run the command again."
+        )

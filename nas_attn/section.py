@@ -1,22 +1,52 @@
 """The base class of every section of a settings file."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from nas_attn.errors import unknown
+from nas_attn.errors import UserError, unknown
 
 
 class Section(BaseModel):
-    """Immutable settings that refuse a misspelt key and suggest the nearest."""
+    """Immutable settings. Letter case does not matter, an empty value means the default, and a misspelt key is refused."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        if isinstance(values, dict) and cls.model_config.get("extra") != "allow":
-            for key in values:
-                if key not in cls.model_fields:
+    def _tidy(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        tidied = {}
+        for key, value in values.items():
+            name = str(key).lower().replace("-", "_")
+            if name not in cls.model_fields:
+                if cls.model_config.get("extra") != "allow":
                     raise unknown("key", key, cls.model_fields)
-        return values
+                tidied[key] = value
+            elif name in tidied:
+                raise UserError(f"{name} is given twice")
+            elif value is not None:
+                words = {word.lower(): word for word in _words(cls.model_fields[name].annotation)}
+                tidied[name] = _spelt(value, words)
+        return tidied
+
+
+def _words(annotation: Any) -> Iterator[str]:
+    for part in get_args(annotation):
+        if get_origin(annotation) is not Literal:
+            yield from _words(part)
+        elif isinstance(part, str):
+            yield part
+
+
+def _spelt(value: Any, words: dict[str, str]) -> Any:
+    if isinstance(value, list) and words:
+        return [_spelt(item, words) for item in value]
+    return words.get(value.lower().replace("-", "_"), value) if isinstance(value, str) else value
+
+
+def as_list(value: Any) -> Any:
+    """People write one value without brackets."""
+    return value if isinstance(value, list | tuple) else [value]

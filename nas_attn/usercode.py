@@ -1,13 +1,23 @@
 """Loading what a study names as `file.py:name`."""
 
+import ast
 import hashlib
 import importlib.util
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from nas_attn.errors import UserError, unknown
+
+_pinned: dict[Path, ModuleType | None] = {}
+
+
+def pin(paths: Iterable[Path]) -> None:
+    """Until the next call, read these files only once, so that editing them does not change a running study."""
+    _pinned.clear()
+    _pinned.update(dict.fromkeys(paths))
 
 
 def is_reference(text: object) -> bool:
@@ -23,6 +33,8 @@ def split_reference(reference: str) -> tuple[Path, str]:
 
 def load_module(path: Path) -> ModuleType:
     """Run the file once per process and content. It may import the files beside it."""
+    if pinned := _pinned.get(path):
+        return pinned
     if not path.is_file():
         raise UserError(f"{path} does not exist")
     name = f"user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
@@ -37,6 +49,8 @@ def load_module(path: Path) -> ModuleType:
         except Exception as error:
             del sys.modules[name]
             raise UserError(f"{path} could not be run: {type(error).__name__}: {error}") from error
+    if path in _pinned:
+        _pinned[path] = sys.modules[name]
     return sys.modules[name]
 
 
@@ -46,3 +60,28 @@ def load(reference: str) -> Any:
     if not hasattr(module, name):
         raise unknown(f"name in {path}:", name, [key for key, value in vars(module).items() if callable(value)])
     return getattr(module, name)
+
+
+def with_neighbours(path: Path) -> list[Path]:
+    """The file, and those in and below its folder that it imports, directly or not."""
+    found = [path]
+    for file in found:
+        for node in ast.walk(parse(file)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level, package = getattr(node, "level", 0), getattr(node, "module", None)
+                for name in node.names:
+                    place = file.parents[level - 1] if level else path.parent
+                    for part in f"{package or ''}.{name.name}".strip(".").split("."):
+                        if part == __package__:
+                            break
+                        place /= part
+                        candidates = (place.with_suffix(".py"), place / "__init__.py")
+                        found += [each for each in candidates if each.is_file() and each not in found]
+    return found
+
+
+def parse(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes())
+    except (OSError, SyntaxError) as error:
+        raise UserError(f"{path} could not be read: {error}") from error

@@ -1,0 +1,3 @@
+from nas_attn.cli.main import main
+
+main()

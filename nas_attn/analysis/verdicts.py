@@ -1,0 +1,97 @@
+"""Paired comparisons on fresh seeds, with intervals that allow for seeds, images and repeated looks."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+Run = Mapping[str, Any]
+
+MOST_SEEDS = 1000
+POWER = 0.8
+TYPICAL_DISAGREEMENT = 0.01
+"""Before any run: the share of images on which two similar architectures are assumed to differ, whatever the seed."""
+_UNSEEN_DISAGREEMENTS = 2
+"""Resampling cannot see differences that happen not to occur in a small set, so this many are always allowed for."""
+
+
+def error_rate(round_number: int, comparisons: int) -> float:
+    """The two-sided error rate of one interval. It is 5% for the whole first round.
+
+    Over all rounds the rates add up to 10%, so the chance of ever calling a network better that is not stays under 5%.
+    """
+    return 0.1 / (round_number * (round_number + 1)) / max(comparisons, 1)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A mean difference in points, and the two sources of its variance."""
+
+    mean: float
+    seeds: int
+    seed_variance: float
+    """Of one seed's difference."""
+    image_variance: float
+    """What no number of seeds removes."""
+
+    def margin(self, alpha: float, seeds: float | None = None) -> float:
+        """Half the interval's width, with Welch's degrees of freedom."""
+        seeds = seeds or self.seeds
+        from_seeds = self.seed_variance / seeds
+        variance = from_seeds + self.image_variance
+        freedom = (seeds - 1) * (variance / from_seeds) ** 2 if from_seeds else math.inf
+        return float(stdtrit(min(freedom, 1e6), 1 - alpha / 2)) * math.sqrt(variance)
+
+    def verdict(self, alpha: float, tolerance: float) -> str:
+        margin = self.margin(alpha)
+        if abs(self.mean) > margin:
+            return "better" if self.mean > 0 else "worse"
+        return "equivalent" if abs(self.mean) + margin <= tolerance else "inconclusive"
+
+    def seeds_to_decide(self, alpha: float, tolerance: float) -> int | None:
+        """How many seeds would give a verdict if the difference stayed as it is. None if too many or none would."""
+        needed = max(abs(self.mean), tolerance - abs(self.mean))
+        if self.margin(alpha, MOST_SEEDS) >= needed:
+            return None
+        return next(seeds for seeds in range(self.seeds + 1, MOST_SEEDS + 2) if self.margin(alpha, seeds) < needed)
+
+
+def difference(pairs: Sequence[tuple[Run, Run]], images: int, split: str = "test") -> Difference | None:
+    """Compare the first run of each pair with the second, of the same seed. None with fewer than two usable pairs.
+
+    A first run that did not complete scores 0. A second that did not complete drops its pair, so that a failure
+    never speaks for the network under test.
+    """
+    prefix = "test_" if split == "test" else ""
+    usable = [(run, reference) for run, reference in pairs if reference["status"] == "complete"]
+    if len(usable) < 2:
+        return None
+    scores = np.array([[each.get(f"{prefix}accuracy") or 0.0 for each in pair] for pair in usable])
+    gains = scores[:, 0] - scores[:, 1]
+    resampled = [[each.get(f"{prefix}resampled") for each in pair] for pair in usable]
+    if all(reference for _, reference in resampled):
+        covariance = np.cov([np.subtract(run or 0.0, reference) for run, reference in resampled])
+        # What two seeds share is the images' part. The diagonal also holds luck that the seeds' spread already counts.
+        shared = (covariance.sum() - covariance.trace()) / (len(usable) * (len(usable) - 1))
+    else:  # the user's own function gave only scores, so nothing is known about pairing
+        shared = sum(mean * abs(100 - mean) for mean in scores.mean(axis=0)) / images
+    image_variance = max(shared, 0.0) + _UNSEEN_DISAGREEMENTS * (100 / images) ** 2
+    return Difference(float(gains.mean()), len(usable), float(gains.var(ddof=1)), float(image_variance))
+
+
+def smallest_effect(images: int, comparisons: int) -> float:
+    """The gain, in points, that an evaluation set of this size would reveal four times in five with unlimited seeds."""
+    variance = 100**2 * (TYPICAL_DISAGREEMENT + _UNSEEN_DISAGREEMENTS / images) / images
+    return float(ndtri(1 - error_rate(1, comparisons) / 2) + ndtri(POWER)) * math.sqrt(variance)
+
+
+def seeds_for(noise: float, images: int, comparisons: int, tolerance: float, most: int) -> int:
+    """Enough seeds to reveal a gain of `tolerance`, or the smallest gain that the images can reveal if that is more."""
+    target, alpha = max(tolerance, smallest_effect(images, comparisons)), error_rate(1, comparisons)
+    for seeds in range(3, most):
+        if (stdtrit(seeds - 1, 1 - alpha / 2) + stdtrit(seeds - 1, POWER)) * noise * math.sqrt(2 / seeds) <= target:
+            return seeds
+    return most

@@ -1,0 +1,142 @@
+"""The commands. Each imports what it needs only when it runs, so that help and results come at once."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal, NoReturn
+
+import typer
+
+from nas_attn.cli import export
+from nas_attn.errors import StudyError, UserError
+
+app = typer.Typer(
+    help="Find out which attention module to add to a CNN, where, and whether it helped.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(export.app)
+
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a shipped name such as quickstart.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The study folder; the report goes inside it.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a setting.")]
+
+
+@app.command()
+def search(study: StudyFile, out: Out = None, overrides: Overrides = None) -> None:
+    """Run, resume or extend a study, then write its report."""
+    from nas_attn.cli.summary import summary
+    from nas_attn.driver import commands
+    from nas_attn.study.loading import parse_overrides
+
+    print(summary(commands.search(study, out, parse_overrides(overrides or ())), out))
+
+
+@app.command()
+def plan(study: StudyFile, overrides: Overrides = None) -> None:
+    """Show a study's data, sites, space and expected time."""
+    from nas_attn.driver.plan import plan as describe
+    from nas_attn.study.loading import parse_overrides
+
+    print(describe(study, parse_overrides(overrides or ())))
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show the progress of a running or stopped study."""
+    from nas_attn.analysis.study import open_study
+    from nas_attn.cli.summary import progress
+
+    print(progress(open_study(folder)))
+
+
+@app.command()
+def results(
+    folder: Folder,
+    runs: Annotated[bool, typer.Option("--runs", help="One row per training run.")] = False,
+    form: Annotated[
+        Literal["table", "csv", "json", "markdown", "latex"], typer.Option("--format", case_sensitive=False)
+    ] = "table",
+) -> None:
+    """Print one row per architecture."""
+    from nas_attn.analysis.study import open_study
+    from nas_attn.report.formats import render
+
+    print(render(open_study(folder), form, runs))
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Several studies are compared.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: reports/NAME.html")] = None,
+) -> None:
+    """Write one self-contained HTML page."""
+    from nas_attn.analysis.study import open_study
+    from nas_attn.driver.destination import default_report
+    from nas_attn.report.page import write_report
+
+    studies = [open_study(folder) for folder in folders]
+    path = out or default_report("-vs-".join(study.name for study in studies))
+    write_report(studies, path)
+    print(path)
+
+
+@app.command()
+def train(
+    study: StudyFile,
+    architecture: Annotated[Path | None, typer.Option(metavar="FILE", help="An architecture.json.")] = None,
+    out: Out = None,
+    overrides: Overrides = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many times to train it.")] = 1,
+    with_validation: Annotated[bool, typer.Option("--with-validation", help="Train on that split too.")] = False,
+) -> None:
+    """Train one architecture, by default the plain backbone."""
+    from nas_attn.cli.summary import summary
+    from nas_attn.driver import commands
+    from nas_attn.study.loading import parse_overrides
+
+    print(
+        summary(commands.train(study, architecture, out, parse_overrides(overrides or ()), seeds, with_validation), out)
+    )
+
+
+@app.command("list")
+def list_built_in(
+    what: Annotated[Literal["attention", "models", "datasets", "spaces", "studies"] | None, typer.Argument()] = None,
+) -> None:
+    """List what is built in, with its knobs."""
+    from nas_attn.cli.listing import LISTS
+
+    print("\n\n".join(f"{name}\n{lister()}" for name, lister in LISTS.items()) if what is None else LISTS[what]())
+
+
+class _Signalled(BaseException):
+    """Like KeyboardInterrupt, which Typer would swallow, but for SIGTERM too."""
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Note: {record.getMessage()}", file=sys.stderr)  # looked up now, as the progress display redirects it
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    raise _Signalled(number)
+
+
+def main() -> None:
+    logger = logging.getLogger("nas_attn")
+    logger.handlers, logger.propagate = [_Notices()], False
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="nas-attn")
+    except (UserError, StudyError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)
+    except _Signalled as stop:
+        print("Interrupted. Finished runs are kept; the same command resumes.", file=sys.stderr)
+        sys.exit(128 + stop.args[0])

@@ -1,0 +1,1 @@
+"""What `search`, `train` and `plan` do, from settings to a study folder."""

@@ -1,0 +1,89 @@
+"""What a study would do, found without training it."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from nas_attn.analysis.verdicts import TYPICAL_DISAGREEMENT, smallest_effect
+from nas_attn.analysis.wording import amount, duration
+from nas_attn.driver.setup import Setup, set_up
+from nas_attn.models.threads import threads
+from nas_attn.search.baselines import baselines
+from nas_attn.search.finalists import most_confirmation_runs
+from nas_attn.study.loading import StudySource, load_settings
+
+_CLASSES_SHOWN = 12
+
+
+def plan(study: StudySource, overrides: Mapping[str, Any] | None = None, progress: bool = True) -> str:
+    """The data, the sites, the size and cost range of the space, and the expected time, as text."""
+    with set_up(load_settings(study, overrides), study, progress) as setup:
+        sections = {
+            "Data": _data(setup),
+            "Sites": _sites(setup),
+            "Space": _space(setup),
+            "Runs": _runs(setup),
+            "Notes": iter(setup.notes),
+        }
+        texts = {title: [f"  {line}" for line in lines] for title, lines in sections.items()}
+    return "\n\n".join("\n".join([title, *lines]) for title, lines in texts.items() if lines)
+
+
+def _data(setup: Setup) -> Iterator[str]:
+    dataset, confirm = setup.dataset, setup.settings.confirm
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
+    yield f"{setup.settings.data.source}: {sizes} images of {'×'.join(map(str, dataset.shape))}"
+    more = ", ..." * (len(dataset.classes) > _CLASSES_SHOWN)
+    yield f"{len(dataset.classes)} classes: {', '.join(dataset.classes[:_CLASSES_SHOWN])}{more}"
+    images = len(dataset.splits["test"])
+    effect = smallest_effect(images, confirm.finalists + len(setup.settings.candidates))
+    yield (
+        f"With any number of seeds, {images:,} test images can reveal a gain of about {effect:.1f} points or more "
+        f"(if two networks always differ on {TYPICAL_DISAGREEMENT:.0%} of images)."
+    )
+
+
+def _sites(setup: Setup) -> Iterator[str]:
+    base = setup.space.catalog.base
+    yield f"{setup.settings.model.name}: {amount(base.counts[0])} parameters, {amount(base.counts[1])} MACs"
+    modules = setup.settings.space.where.modules
+    sites = base.layout.at_modules(modules) if modules else base.layout.sites
+    for (stage, block), members in groupby(sites, key=lambda site: (site.stage_name, site.block or site.name)):
+        group = list(members)
+        name = f"{stage}.block{block}" if isinstance(block, int) else block
+        positions = ", ".join(f"{site.position} ({site.channels})" for site in group)
+        yield f"{name:<16} {'×'.join(map(str, group[-1].output_size)):<8} {positions}"
+
+
+def _space(setup: Setup) -> Iterator[str]:
+    space = setup.space
+    size = space.size()
+    counted = f"{size:,}" if size < 10**9 else f"about 10^{len(str(size)) - 1}"
+    yield f"{counted} different networks, from {len(space.slots)} decisions"
+    for name in ("params", "macs"):
+        least, most = space.cost_range(name)
+        limit = f", limited to {amount(space.constraints[name])}" if name in space.constraints else ""
+        yield f"{name}: {amount(least)} to {amount(most)}{limit}"
+
+
+def _runs(setup: Setup) -> Iterator[str]:
+    settings, recipe = setup.settings, setup.settings.training
+    trials, confirming = settings.search.most_trials, most_confirmation_runs(settings)
+    references = len(baselines(setup.space, trials))
+    searching = "as many trials as time allows" if trials is None else f"{trials} trials"
+    yield f"{references} baselines, {searching}, and up to about {confirming} runs to confirm"
+    if recipe.function:
+        yield "Their time depends on training.function."
+        return
+    yield f"Each: {recipe.epochs} epochs, batches of {recipe.batch_size}, {recipe.optimizer}"
+    on_gpu = torch.cuda.is_available() and settings.cluster.gpus_per_trial != 0
+    workbench = setup.workbench("cuda" if on_gpu else "cpu")
+    with threads(1):
+        seconds = workbench.rehearse(setup.space.catalog.base.architecture({}), steps=6, seconds=1)
+    count, unit = (torch.cuda.device_count(), "GPU") if on_gpu else (torch.get_num_threads(), "core")
+    yield f"The plain backbone trains in about {duration(seconds)} on one {unit}; attention adds to that."
+    total = float("inf") if trials is None else (references + trials + confirming) * seconds / count
+    total = min(total, settings.search.time or total)
+    yield f"Expected time with the {count} {unit}{'s' * (count > 1)} here: about {duration(total)}"

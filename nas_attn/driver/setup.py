@@ -1,0 +1,128 @@
+"""Everything that is settled, and can be refused, before the first run."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from nas_attn import usercode
+from nas_attn.data.dataset import Dataset
+from nas_attn.errors import UserError
+from nas_attn.models.threads import threads
+from nas_attn.search.course import check_satisfiable
+from nas_attn.search.finalists import candidate_architecture
+from nas_attn.search.halving import rungs
+from nas_attn.space.space import Space
+from nas_attn.study.identity import differences, identity, user_files
+from nas_attn.study.ledger import FORMAT, Ledger
+from nas_attn.study.loading import StudySource, describe
+from nas_attn.study.settings import Settings
+from nas_attn.study.tasks import TASKS
+from nas_attn.study.versions import versions
+from nas_attn.study.workbench import Workbench, make_factory, make_space, normalisation
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    """With the recipe resolved."""
+    dataset: Dataset
+    space: Space
+
+    def workbench(self, device: str) -> Workbench:
+        return Workbench(self.settings, self.dataset, device, self.space.catalog.factory)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [*self.dataset.notes, *self.space.exclusions()]
+        if uncounted := sorted(self.space.catalog.uncounted):
+            notes.append(f"Costs leave out these operations, which have no counting rule: {', '.join(uncounted)}")
+        if self.settings.model.fine_tunes and self.space.catalog.factory.normalisation() is None:
+            notes.append("Images are normalised by their own statistics; model.mean and model.std can give the model's")
+        return notes
+
+
+@contextmanager
+def set_up(settings: Settings, study: StudySource, progress: bool) -> Iterator[Setup]:
+    try:
+        try:
+            usercode.pin(user_files(settings))
+            setup = _set_up(settings, progress)
+        except UserError as error:
+            raise UserError(f"{describe(study)}: {error}") from error
+        yield setup
+    finally:
+        usercode.pin([])
+
+
+def _set_up(settings: Settings, progress: bool) -> Setup:
+    dataset = TASKS[settings.task].prepare(settings.data, progress=progress)
+    recipe = TASKS[settings.task].recipe(settings, dataset)
+    if recipe.freeze and not settings.model.fine_tunes:
+        raise UserError("training.freeze would keep random weights; set model.pretrained or model.checkpoint")
+    if len(dataset.splits["train"]) < 2:
+        raise UserError("data: training needs at least 2 images")
+    for code in filter(usercode.is_reference, (recipe.optimizer, recipe.function)):
+        usercode.load(str(code))
+    settings = settings.model_copy(update={"training": recipe})
+    with threads(1):  # many tiny forward passes
+        setup = Setup(settings, dataset, make_space(settings, make_factory(settings, dataset)))
+    check_satisfiable(setup.space)
+    for candidate in settings.candidates:
+        candidate_architecture(candidate, setup.space)
+    setup.workbench("cpu")  # loads the user's loss, metric and transform
+    return setup
+
+
+def open_ledger(setup: Setup, folder: Path, command: str, train_on: str = "train") -> Ledger:
+    """The folder's ledger, with these settings recorded, unless they would make its runs incomparable."""
+    settings, dataset = setup.settings, setup.dataset
+    stops_early = settings.search.early_stopping and command == "search" and not settings.training.function
+    same: Mapping[str, Any] = identity(settings, dataset.fingerprint) | {
+        "command": command,
+        "trained on": train_on,
+        "search.early_stopping": stops_early,
+    }
+    ledger = Ledger(folder)
+    history = ledger.history
+    if any(run["status"] == "complete" for run in history.runs.values()) or any(
+        folder.glob("checkpoints/*.safetensors")
+    ):
+        if changes := list(differences(history.study.get("identity"), same)):
+            raise UserError(
+                f"{folder} holds runs that could not be compared with new ones: {'; '.join(changes[:5])}. "
+                "Undo the change to continue that study, or name a new folder with --out."
+            )
+        for change in differences(history.study["versions"], versions()):
+            log.warning("Since this study began, %s.", change)
+    else:
+        ledger.restart()  # nothing was achieved, and whatever made the runs fail may have been fixed
+    mean, std = normalisation(setup.space.catalog.factory, dataset)
+    ledger.append(
+        "study",
+        format=FORMAT,
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        command=command,
+        settings=settings.model_dump(mode="json"),
+        identity=same,
+        versions=versions(),
+        data={
+            "classes": dataset.classes,
+            "shape": dataset.shape,
+            "images": {name: len(split) for name, split in dataset.splits.items()},
+            "fingerprint": dataset.fingerprint,
+            "preprocessing": dataset.preprocessing,
+            "mean": mean,
+            "std": std,
+        },
+        notes=setup.notes,
+        rungs=rungs(settings.training.epochs) if stops_early else [],
+        train_on=train_on,
+        trials=settings.search.most_trials if command == "search" else None,
+    )
+    return ledger

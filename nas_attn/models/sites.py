@@ -1,0 +1,198 @@
+"""Where attention can go in any torch model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import groupby, takewhile
+from typing import Literal
+
+from torch import Tensor, nn
+
+from nas_attn.errors import UserError, unknown
+from nas_attn.models.blocks import Block, find_blocks, is_pointwise
+from nas_attn.models.trace import Call, Trace, Value, trace
+
+Side = Literal["input", "output", "replace"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A feature map that attention can act on: the input or output of `module`, or that module itself."""
+
+    name: str
+    stage: int | str
+    block: int | None
+    position: str
+    channels: int
+    size: tuple[int, int]
+    module: str
+    side: Side
+    channels_last: bool = False
+    stride: int = 1
+
+    @property
+    def tap(self) -> tuple[str, Side]:
+        """Equal for two names of one place, such as the end of a stage and the output of its last block."""
+        return self.module, self.side
+
+    @property
+    def stage_name(self) -> str:
+        return _stage_name(self.stage)
+
+    @property
+    def output_size(self) -> tuple[int, int]:
+        return -(-self.size[0] // self.stride), -(-self.size[1] // self.stride)
+
+
+def find_sites(model: nn.Module, example: Tensor, modules: list[str] | None = None) -> list[Site]:
+    """Run the model on `example` and list its sites in running order.
+
+    With `modules`, a list of module paths or patterns such as `layer3.*.conv2`, list those modules' outputs instead.
+    """
+    layout = Layout(model, example)
+    return layout.sites if modules is None else layout.at_modules(modules)
+
+
+class Layout:
+    """The stages and sites of one model."""
+
+    def __init__(self, model: nn.Module, example: Tensor) -> None:
+        try:
+            graph = trace(model, example)
+        except Exception as error:
+            raise UserError(f"the model cannot run on an input of shape {tuple(example.shape)}: {error}") from error
+        blocks = find_blocks(graph)
+        if not blocks:
+            raise UserError(
+                "the model has no convolutional feature maps to put attention on; "
+                "nas_attn searches CNNs, not transformers or fully connected networks"
+            )
+        body = blocks[_stem_length(graph, blocks) :]
+        stages = _stages(body)
+        found = [_site("stem", "stem", None, "stem", body[0].entry if body else blocks[-1].output)]
+        for stage, members in stages.items():
+            found += _stage_sites(stage, members, body)
+        self.sites = [site for site in found if site]
+        self._by_name = {site.name: site for site in self.sites}
+        starts = [(members[0].values[0].index, stage) for stage, members in stages.items()]
+        self._outputs = {
+            call.path: _output_site(call, call.output, starts)
+            for call in _calls(graph.root)
+            if call.once and call.output and call.output.is_map
+        }
+
+    def at_modules(self, patterns: list[str]) -> list[Site]:
+        for pattern in patterns:
+            if not any(_matches(path, pattern) for path in self._outputs):
+                hint = unknown("module", pattern, self._outputs)
+                raise UserError(f"{hint} A site's module must run exactly once and return one feature map.")
+        return [site for path, site in self._outputs.items() if any(_matches(path, pattern) for pattern in patterns)]
+
+    def select(self, key: str) -> list[Site]:
+        """The sites that a site name, a module path or a pattern of either stands for."""
+        if key in self._by_name:
+            return [self._by_name[key]]
+        if named := [site for site in self.sites if _matches(site.name, key)]:
+            return named
+        if any(_matches(path, key) for path in self._outputs):
+            return self.at_modules([key])
+        raise unknown("site or module", key, [site.name for site in self.sites] + list(self._outputs))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A wildcard stays within one dotted part, so `layer1.*` means the blocks and not all that is in them."""
+    parts, wanted = name.split("."), pattern.split(".")
+    return len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
+
+
+def _calls(call: Call) -> Iterator[Call]:
+    for child in call.children:
+        yield from _calls(child)
+        yield child
+
+
+def _stem_length(graph: Trace, blocks: list[Block]) -> int:
+    """How many leading blocks make the stem: the first convolution's, and plain ones in a module of their own."""
+    first = next(value for value in graph.values if value.op == "conv2d")
+    end = first.index + 1
+    if merging := next((block for block in blocks if block.merges), None):
+        end = max([end] + [call.stop for call in first.call.outwards() if call.stop <= merging.call.start])
+    return sum(block.values[0].index < end for block in blocks)
+
+
+def _stages(blocks: list[Block]) -> dict[int | str, list[Block]]:
+    """A stage per resolution; once the maps grow again, the rest is the neck."""
+    stages: dict[int | str, list[Block]] = {}
+    smallest = None
+    for number, (size, members) in enumerate(groupby(blocks, key=lambda block: block.output.size), start=1):
+        in_neck = "neck" in stages or (smallest is not None and size > smallest)
+        stages.setdefault("neck" if in_neck else number, []).extend(members)
+        smallest = size
+    return stages
+
+
+def _stage_name(stage: int | str) -> str:
+    return f"stage{stage}" if isinstance(stage, int) else stage
+
+
+def _stage_sites(stage: int | str, members: list[Block], body: list[Block]) -> Iterator[Site | None]:
+    prefix = _stage_name(stage)
+    for number, block in enumerate(members, start=1):
+        name = f"{prefix}.block{number}"
+        for position, value in (("mid", block.middle), ("pre_add", block.branch_end), ("after", block.output)):
+            yield _site(f"{name}.{position}", stage, number, position, value)
+        yield _replacement_site(f"{name}.replace", stage, number, block)
+    yield _site(f"{prefix}.end", stage, len(members), "stage_end", _stage_output(members, body))
+
+
+def _stage_output(members: list[Block], body: list[Block]) -> Value:
+    """The last block's output or, where a module gathers the stage's blocks (DenseNet), that module's."""
+    last = members[-1]
+    later = [block for block in body if block.output.index > last.output.index]
+    output = last.output
+    for call in takewhile(lambda call: not later or not call.holds(later[0].output), last.call.outwards()):
+        if call.output and call.output.is_map and call.output.size == output.size and call.holds(output):
+            output = max(output, call.output, key=lambda value: value.index)
+            if call.holds(members[0].output) and (len(members) > 1 or call is not last.call):
+                break
+        if len(members) == 1:
+            break
+    return output
+
+
+def _site(name: str, stage: int | str, block: int | None, position: str, value: Value | None) -> Site | None:
+    while value is not None and value.is_map:
+        if tap := _tap(value):
+            return Site(name, stage, block, position, value.channels, value.size, *tap, value.channels_last)
+        # No module hands this map over, so settle for the one before a functional activation or scaling.
+        value = value.inputs[0] if is_pointwise(value) and len(value.inputs[0].consumers) == 1 else None
+    return None
+
+
+def _tap(value: Value) -> tuple[str, Side] | None:
+    """A module boundary through which the value reaches all its consumers."""
+    for call in value.call.outwards():
+        if call.once and call.output is value and not any(map(call.holds, value.consumers)):
+            return call.path, "output"
+    for call in value.consumers[0].call.outwards() if value.consumers else ():
+        if call.once and call.input is value and all(map(call.holds, value.consumers)):
+            return call.path, "input"
+    return None
+
+
+def _replacement_site(name: str, stage: int | str, number: int, block: Block) -> Site | None:
+    for value in reversed(block.convolutions):
+        layer = value.call.module
+        if isinstance(layer, nn.Conv2d) and value.call.once and layer.in_channels == layer.out_channels:
+            size, path = value.inputs[0].size, value.call.path
+            site = Site(name, stage, number, "replace", value.channels, size, path, "replace", stride=layer.stride[0])
+            if layer.kernel_size == (3, 3) and value.size == site.output_size:
+                return site
+    return None
+
+
+def _output_site(call: Call, output: Value, starts: list[tuple[int, int | str]]) -> Site:
+    stage = next((stage for start, stage in reversed(starts) if start <= output.index), "stem")
+    return Site(
+        call.path, stage, None, "after", output.channels, output.size, call.path, "output", output.channels_last
+    )

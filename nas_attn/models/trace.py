@@ -1,0 +1,176 @@
+"""One forward pass, recorded as a graph of tensors and a tree of module calls."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A tensor computed from the input. An in-place operation makes a new value."""
+
+    index: int
+    op: str
+    shape: tuple[int, ...]
+    inputs: list["Value"]
+    call: "Call"
+    channels_last: bool = False
+    slides: bool = False  # a convolution whose windows overlap
+    consumers: list["Value"] = field(default_factory=list)
+
+    @property
+    def is_map(self) -> bool:
+        return len(self.shape) == 4
+
+    @property
+    def is_layer(self) -> bool:
+        return self.op in ("conv2d", "linear")
+
+    @property
+    def channels(self) -> int:
+        return self.shape[3 if self.channels_last else 1]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return (self.shape[1], self.shape[2]) if self.channels_last else (self.shape[2], self.shape[3])
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """One call of a module, during which the values from `start` up to `stop` were computed."""
+
+    path: str
+    module: nn.Module
+    parent: "Call | None"
+    start: int
+    stop: int = 0
+    input: Value | None = None
+    output: Value | None = None
+    once: bool = True
+    children: list["Call"] = field(default_factory=list)
+
+    def holds(self, value: Value) -> bool:
+        return self.start <= value.index < self.stop
+
+    def outwards(self) -> Iterator["Call"]:
+        """This call and those around it, short of the whole model."""
+        call = self
+        while call.parent is not None:
+            yield call
+            call = call.parent
+
+
+@dataclass
+class Trace:
+    root: Call
+    values: list[Value]
+
+    def within(self, call: Call) -> list[Value]:
+        return self.values[call.start : call.stop]
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients; every submodule gets its own mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def trace(model: nn.Module, example: Tensor) -> Trace:
+    recorder = _Recorder(model)
+    with ExitStack() as stack:
+        stack.enter_context(evaluating(model))
+        for module in model.modules():
+            if module is not model:
+                stack.enter_context(module.register_forward_pre_hook(recorder.enter))
+                stack.enter_context(module.register_forward_hook(recorder.leave))
+        images = example[:1].clone()
+        recorder.record(images, "input", [])
+        with recorder:
+            output = model(images)
+    root = recorder.current
+    root.stop, root.output = len(recorder.values), recorder.value_of(next(tensors_in(output), None))
+    uses = Counter(call.module for call in recorder.calls)
+    for call in recorder.calls:
+        call.once = uses[call.module] == 1
+    return Trace(root, recorder.values)
+
+
+def tensors_in(nested: object) -> Iterator[Tensor]:
+    if isinstance(nested, Tensor):
+        yield nested
+    elif isinstance(nested, list | tuple | dict):
+        for item in nested.values() if isinstance(nested, dict) else nested:
+            yield from tensors_in(item)
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.paths = {module: path for path, module in model.named_modules()}
+        self.current = Call("", model, None, start=0)
+        self.calls: list[Call] = []
+        self.values: list[Value] = []
+        self.latest = WeakIdKeyDictionary()
+
+    def value_of(self, tensor: object) -> Value | None:
+        return self.latest.get(tensor) if isinstance(tensor, Tensor) else None
+
+    def enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
+        call = Call(self.paths[module], module, self.current, start=len(self.values))
+        call.input = self.value_of(args[0]) if args else None
+        self.current.children.append(call)
+        self.calls.append(call)
+        self.current = call
+
+    def leave(self, module: nn.Module, args: tuple[Any, ...], output: object) -> None:
+        call = self.current
+        assert call.parent is not None
+        call.stop, call.output, self.current = len(self.values), self.value_of(output), call.parent
+
+    def record(self, tensor: Tensor, op: str, inputs: list[Value]) -> Value:
+        value = self.latest[tensor] = Value(len(self.values), op, tuple(tensor.shape), inputs, self.current)
+        self.values.append(value)
+        for source in inputs:
+            source.consumers.append(value)
+        return value
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        inputs = list(dict.fromkeys(filter(None, map(self.value_of, tensors_in((args, kwargs))))))
+        result = func(*args, **kwargs)
+        op = getattr(func, "__name__", "").strip("_")
+        for tensor in tensors_in(args[0] if op == "setitem" else result) if inputs else ():
+            value = self.record(tensor, op, inputs)
+            value.channels_last = value.is_map and _is_channels_last(value, args, kwargs)
+            value.slides = op == "conv2d" and _slides(*args, **kwargs)
+        return result
+
+
+def _is_channels_last(value: Value, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if value.is_layer:
+        return value.op == "linear"
+    source = value.inputs[0]
+    if value.op == "permute" and source.is_map:
+        order = kwargs.get("dims") or (args[1] if len(args) == 2 else args[1:])
+        return order[3] % 4 == (3 if source.channels_last else 1)
+    return source.channels_last
+
+
+def _slides(input: Tensor, weight: Tensor, bias: object = None, stride: Any = 1, *rest: object, **more: object) -> bool:
+    return max(weight.shape[2:]) > (stride if isinstance(stride, int) else max(stride))

@@ -1,0 +1,1 @@
+"""Where runs train: in this process, or through Ray Tune. Only this package imports Ray."""

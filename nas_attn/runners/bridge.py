@@ -1,0 +1,136 @@
+"""The driver's side of Ray Tune: its searcher, scheduler and stopper all defer to the search's own queue."""
+
+import logging
+import pickle
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+
+from nas_attn.errors import StudyError
+from nas_attn.study.job import Job, Outcome, Queue
+
+_MENTION_WAIT_AFTER_SECONDS = 30
+log = logging.getLogger(__name__)
+
+
+class Bridge:
+    """`room` is how many trials may exist at once, and `resources` what one needs."""
+
+    def __init__(
+        self, queue: Queue, room: Callable[[], int], resources: Callable[[Job], dict[str, float]], patience: float
+    ) -> None:
+        self.queue, self._room, self._resources, self._patience = queue, room, resources, patience
+        self.error: Exception | None = None
+        """Tune swallows what its callbacks raise, so the first error waits here and ends the experiment."""
+        self.jobs: dict[str, Job] = {}
+        self.running: set[str] = set()
+        self._busy_at, self._has_mentioned_wait = time.monotonic(), False
+
+    def __deepcopy__(self, memo: Any) -> "Bridge":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tune pickles its parts for a restore that is never made: the ledger is the state.
+        return type(None), ()
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if len(self.jobs) >= self._room():
+            return None
+        if (job := self.guarded(self.queue.ask)) is None:
+            return None if self.jobs else tune.search.Searcher.FINISHED
+        self.jobs[trial_id] = job
+        return {"job": pickle.dumps(job), **self._resources(job)}
+
+    def keep(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return bool(self.guarded(self.queue.keep, self.jobs[trial_id].run, pickle.loads(result["report"])))
+
+    def end(self, trial_id: str, result: dict[str, Any]) -> None:
+        self.running.discard(trial_id)
+        job = self.jobs.pop(trial_id, None)
+        if "fatal" in result:
+            self.error = self.error or StudyError(result["fatal"])
+        elif job and not self.error:
+            outcome = pickle.loads(result["report"]) if "report" in result else Outcome("lost", error=result["cause"])
+            self.guarded(self.queue.tell, job.run, outcome)
+
+    def should_stop(self) -> bool:
+        now = time.monotonic()
+        if self.running or not self.jobs:
+            self._busy_at, self._has_mentioned_wait = now, False
+        elif now - self._busy_at > self._patience:
+            self.error = self.error or StudyError(
+                f"no node has had room for a trial for {self._patience:g} s. Free or add one, or raise cluster.patience."
+            )
+        elif now - self._busy_at > _MENTION_WAIT_AFTER_SECONDS and not self._has_mentioned_wait:
+            log.warning("Waiting for a node with room for a trial, for up to %g s.", self._patience)
+            self._has_mentioned_wait = True
+        return self.error is not None or self.queue.out_of_time
+
+    def guarded(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return None if self.error else call(*arguments)
+        except Exception as error:
+            self.error = error
+
+
+class Searcher(tune.search.Searcher):
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self.bridge = bridge
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.bridge.suggest(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if result and not error:
+            self.bridge.end(trial_id, result)
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class Scheduler(FIFOScheduler):
+    _supports_buffered_results = False
+
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self.bridge = bridge
+        self._pending: list[Any] = []
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return self.CONTINUE if self.bridge.keep(trial.trial_id, result) else self.STOP
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        lines = str(trial.get_error() or "").strip().splitlines()
+        self.bridge.end(trial.trial_id, {"cause": lines[-1][:500] if lines else "it gave no reason"})
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._pending.append(trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        # The inherited method scans every trial there has ever been.
+        self._pending = [trial for trial in self._pending if trial.status == trial.PENDING]
+        return self._pending[0] if self._pending else None
+
+
+class Stopper(tune.Stopper):
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.bridge.should_stop()
+
+
+class Watcher(tune.Callback):
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.bridge.running.add(trial.trial_id)

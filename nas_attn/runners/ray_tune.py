@@ -1,0 +1,160 @@
+"""Training runs through Ray Tune, on this machine or a cluster."""
+
+import io
+import logging
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+import torch
+from ray import tune
+from threadpoolctl import threadpool_limits
+
+from nas_attn.errors import StudyError
+from nas_attn.runners import bridge, resources
+from nas_attn.runners.connection import joined_ray, private_ray
+from nas_attn.runners.kit import Depot, DepotStore, Kit
+from nas_attn.runners.local import local_device
+from nas_attn.runners.resources import Request
+from nas_attn.runners.trainable import Run
+from nas_attn.space.architecture import Architecture
+from nas_attn.study.folder import FolderStore, Store
+from nas_attn.study.job import Job, Queue
+from nas_attn.study.workbench import Workbench
+
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would return from Ctrl-C as if the search had ended
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # its snapshots grow with the trials, and nothing reads them
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the bridge sets the limit, as nodes come and go
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+}
+_RECOUNT_AFTER_SECONDS = 2
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def ray_runner(workbench: Workbench, folder: Path, largest: Architecture) -> Iterator["RayRunner"]:
+    """`workbench` is the driver's own, on the CPU. Trials are packed on a GPU by what `largest` needs."""
+    settings, dataset = workbench.settings, workbench.data.dataset
+    cluster = settings.cluster
+    address = cluster.address or os.environ.get("RAY_ADDRESS") or "local"
+    is_private = address == "local" and not ray.is_initialized()
+    with ExitStack() as stack:
+        store: Store = FolderStore(folder)
+        if is_private:
+            gpus = torch.cuda.device_count() if local_device(cluster) == "cuda" else 0
+            declared, cpus = resources.local_cpus(cluster, gpus)
+            stack.enter_context(private_ray(declared, gpus))
+        else:
+            if not ray.is_initialized():
+                stack.enter_context(joined_ray(address))
+            gpus, cpus = int(ray.cluster_resources().get("GPU", 0)), cluster.cpus_per_trial or 1
+            here = resources.on_node(ray.get_runtime_context().get_node_id())
+            options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": 3}
+            depot = ray.remote(Depot).options(scheduling_strategy=here, **options).remote(folder, dataset.folder)
+            stack.callback(ray.kill, depot)
+            store = DepotStore(depot)
+        request = Request(cpus, min(gpus, 1) if cluster.gpus_per_trial == "auto" else cluster.gpus_per_trial)
+        if not is_private:
+            resources.await_node(request, cluster.patience)
+            resources.check_versions(request, cluster.patience)
+        runner = RayRunner(workbench, ray.put(Kit.pack(settings, dataset, store)), request)
+        if cluster.gpus_per_trial == "auto" and gpus:
+            runner.pack_gpus(largest)
+        yield runner
+
+
+class RayRunner:
+    def __init__(self, workbench: Workbench, kit: Any, request: Request) -> None:
+        self._workbench, self._kit, self._request = workbench, kit, request
+        self._cluster = workbench.settings.cluster
+        self._capacity, self._counted_at = 0, -float("inf")
+
+    def slots(self) -> int:
+        return max(min(self._count_capacity(), self._cluster.concurrency or self._capacity), 1)
+
+    def pack_gpus(self, largest: Architecture) -> None:
+        if memory := self._on_idle_gpu("gpu_memory", largest):
+            self._request = Request(self._request.cpus, resources.gpu_share(*memory))
+        else:
+            log.warning(
+                "Ray lists GPUs, but torch cannot use them, so trials train on CPUs. Install torch's CUDA build."
+            )
+
+    def run(self, queue: Queue) -> None:
+        link = bridge.Bridge(queue, self._room, self._resources, self._cluster.patience)
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+            patch.dict(os.environ, _TUNE_ENVIRONMENT),
+            redirect_stdout(io.StringIO()),  # Tune prints a banner whatever its verbosity
+            warnings.catch_warnings(action="ignore"),
+            threadpool_limits(1),  # the sampler shares the cores with the trials
+        ):
+            tune.Tuner(
+                type("Run", (Run,), {"kit": self._kit}),
+                tune_config=tune.TuneConfig(
+                    search_alg=bridge.Searcher(link),
+                    scheduler=bridge.Scheduler(link),
+                    num_samples=-1,
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    storage_path=scratch,
+                    verbose=0,
+                    stop=bridge.Stopper(link),
+                    callbacks=[bridge.Watcher(link)],
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                ),
+            ).fit()
+        if link.error:
+            raise link.error
+
+    def latency_parts(self) -> dict[str, Any]:
+        return self._on_latency_device("latency_parts")
+
+    def latencies(self, architectures: list[Architecture]) -> list[float]:
+        return self._on_latency_device("latencies", architectures)
+
+    def _room(self) -> int:
+        # One trial more than fits: it takes over the next free actor at once, and it makes an autoscaler add nodes.
+        return min(self._count_capacity() + 1, self._cluster.concurrency or self._capacity + 1)
+
+    def _count_capacity(self) -> int:
+        if time.monotonic() - self._counted_at > _RECOUNT_AFTER_SECONDS:
+            self._capacity, self._counted_at = self._request.slots(), time.monotonic()
+        return self._capacity
+
+    def _resources(self, job: Job) -> dict[str, float]:
+        return {"cpus": self._request.cpus, "gpus": 1 if job.exclusive and self._request.gpus else self._request.gpus}
+
+    def _on_latency_device(self, method: str, *arguments: Any) -> Any:
+        if self._workbench.settings.latency.device == "cuda" and ray.cluster_resources().get("GPU"):
+            return self._on_idle_gpu(method, *arguments)
+        return getattr(self._workbench, method)(*arguments)
+
+    def _on_idle_gpu(self, method: str, *arguments: Any) -> Any:
+        """Call a method of a workbench that has a GPU to itself."""
+        reservation = ray.util.placement_group([{"CPU": self._request.cpus, "GPU": 1}])
+        try:
+            if not reservation.wait(self._cluster.patience):
+                raise StudyError(
+                    f"no GPU was free for {self._cluster.patience:g} s; free one, or raise cluster.patience"
+                )
+            task = ray.remote(lambda kit: getattr(kit.unpack(), method)(*arguments))
+            inside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
+            return ray.get(
+                task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._kit)
+            )
+        except ray.exceptions.RayError as error:
+            raise StudyError(f"measuring on a GPU failed: {getattr(error, 'cause', error)}") from error
+        finally:
+            ray.util.remove_placement_group(reservation)

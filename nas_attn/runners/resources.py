@@ -1,0 +1,98 @@
+"""What one trial reserves, and which nodes can hold it."""
+
+import logging
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray._private.utils import get_num_cpus
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from nas_attn.errors import StudyError, UserError
+from nas_attn.study.settings import ClusterSettings
+from nas_attn.study.versions import mismatch, versions
+
+MOST_TRIALS_PER_GPU = 4
+MOST_TRIALS_ON_LOCAL_CPUS = 8
+"""With more in flight, the sampler would choose most trials of a usual study before seeing any."""
+_MEMORY_PER_TRIAL = 2 * 2**30
+_CUDA_CONTEXT_BYTES = 2**30
+_MEMORY_MARGIN = 1.3
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    cpus: float
+    gpus: float
+
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
+
+    def fits(self, node: dict[str, Any]) -> int:
+        """How many such trials the node holds. A trial's share of a GPU cannot straddle two."""
+        resources = node["Resources"]
+        by_gpu = resources.get("GPU", 0) * math.floor(1 / self.gpus + 1e-6) if self.gpus else math.inf
+        return int(min(resources.get("CPU", 0) / self.cpus + 1e-6, by_gpu))
+
+    def slots(self) -> int:
+        return sum(self.fits(node) for node in ray.nodes() if node["Alive"])
+
+
+def local_cpus(cluster: ClusterSettings, gpus: int) -> tuple[int, float]:
+    """The CPUs that a private Ray should declare, and those of one trial."""
+    cores = int(get_num_cpus())
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    if gpus:
+        return cores, cluster.cpus_per_trial or min(1, cores / (cluster.concurrency or 1))
+    by_memory = ray._common.utils.get_system_memory() // _MEMORY_PER_TRIAL
+    usual = (
+        cores // cluster.cpus_per_trial if cluster.cpus_per_trial else min(cores, MOST_TRIALS_ON_LOCAL_CPUS, by_memory)
+    )
+    trials = cluster.concurrency or max(int(usual), 1)
+    each = cluster.cpus_per_trial or max(cores // trials, 1)
+    if each > cores:
+        raise UserError(f"cluster.cpus_per_trial is {each:g}, but this machine has {cores} CPUs")
+    return math.ceil(trials * each), each
+
+
+def gpu_share(peak_bytes: int, total_bytes: int) -> float:
+    """The share of a GPU that a trial with this peak needs, as a whole fraction."""
+    trials = int(total_bytes / (_MEMORY_MARGIN * peak_bytes + _CUDA_CONTEXT_BYTES))
+    return math.floor(1e4 / min(max(trials, 1), MOST_TRIALS_PER_GPU)) / 1e4  # Ray counts in ten-thousandths
+
+
+def await_node(request: Request, patience: float) -> None:
+    """An autoscaler adds a node only for a task that is waiting, so wait with one."""
+    if request.slots():
+        return
+    log.warning("No node can hold a trial of %s. Waiting up to %g s for one to join.", request, patience)
+    waiting = ray.remote(lambda: None).options(num_cpus=request.cpus, num_gpus=request.gpus).remote()
+    if not ray.wait([waiting], timeout=patience)[0]:
+        ray.cancel(waiting)
+        raise UserError(
+            f"no node of the cluster can hold a trial of {request}, and none joined within {patience:g} s. "
+            "Lower cluster.cpus_per_trial or cluster.gpus_per_trial, or raise cluster.patience."
+        )
+
+
+def check_versions(request: Request, patience: float) -> None:
+    nodes = [node for node in ray.nodes() if node["Alive"] and request.fits(node)]
+    ask = ray.remote(lambda: versions())  # a lambda travels by value, so a missing package shows as its error
+    answers = [ask.options(num_cpus=0, scheduling_strategy=on_node(node["NodeID"])).remote() for node in nodes]
+    for node, answer in zip(nodes, answers, strict=True):
+        name = node["NodeManagerHostname"]
+        try:
+            problem = mismatch(versions(), ray.get(answer, timeout=patience))
+        except ray.exceptions.RayError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise StudyError(f"node {name} cannot run nas_attn ({reason}); install it on every node") from error
+        if problem:
+            raise StudyError(f"node {name} has {problem}")
+
+
+def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)

@@ -1,0 +1,141 @@
+"""What is known about backbones and attention modules without training them, each worked out once."""
+
+import json
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nas_attn import attention
+from nas_attn.errors import UserError
+from nas_attn.models import origins
+from nas_attn.models.cost import count
+from nas_attn.models.factory import Factory
+from nas_attn.models.insertion import Spec, example_at, make_slot, resolve, seeded, split
+from nas_attn.models.sites import Layout, Site
+from nas_attn.models.trace import evaluating, tensors_in
+from nas_attn.space.architecture import Architecture
+
+COUNTS = ("params", "macs", "other_ops")
+Placement = Mapping[Site, Spec]
+
+
+@dataclass(frozen=True, eq=False)
+class Backbone:
+    knobs: dict[str, Any]
+    layout: Layout
+    counts: np.ndarray
+    uncounted: tuple[str, ...]
+    replaceable: dict[Site, np.ndarray]
+    """The counts of each convolution that attention can replace."""
+
+    def resolve(self, placement: Mapping[str, Spec | str]) -> Placement:
+        return resolve(self.layout, placement)
+
+    def architecture(self, placement: Placement) -> Architecture:
+        return Architecture.of(self.knobs, {site.name: spec for site, spec in placement.items()})
+
+
+class Catalog:
+    def __init__(self, factory: Factory) -> None:
+        self.factory = factory
+        self.defaults = origins.knob_defaults(factory.settings.name) | factory.settings.knobs
+        self.uncounted: set[str] = set()
+        self._by_knobs: dict[str, Backbone] = {}
+        self._by_behaviour: dict[Hashable, Backbone] = {}
+        self._slot_counts: dict[Hashable, np.ndarray] = {}
+        self.base = self.backbone({})
+
+    def backbone(self, knobs: Mapping[str, Any]) -> Backbone:
+        """Knobs that give the same network give the same object."""
+        knobs = {name: value for name, value in knobs.items() if self.defaults.get(name, ...) != value}
+        if (key := json.dumps(knobs, sort_keys=True)) not in self._by_knobs:
+            model, example = self.factory.backbone(knobs, seed=0), self.factory.example
+            with evaluating(model):
+                behaviour = repr(model), *(output.numpy().tobytes() for output in tensors_in(model(example)))
+            if behaviour not in self._by_behaviour:
+                layout, cost = self.factory.layout(knobs), count(model, example)
+                replaceable = {
+                    site: _convolution_counts(model.get_submodule(site.module), site)
+                    for site in layout.sites
+                    if site.side == "replace"
+                }
+                counts = np.array([getattr(cost, name) for name in COUNTS])
+                self._by_behaviour[behaviour] = Backbone(knobs, layout, counts, cost.uncounted, replaceable)
+                self.uncounted.update(cost.uncounted)
+            self._by_knobs[key] = self._by_behaviour[behaviour]
+        return self._by_knobs[key]
+
+    def unpack(self, architecture: Architecture) -> tuple[Backbone, Placement]:
+        backbone = self.backbone(architecture.backbone)
+        return backbone, backbone.resolve(architecture.attention)
+
+    def added_counts(self, backbone: Backbone, placement: Placement) -> np.ndarray:
+        """What the placement adds to the backbone, in the order of `COUNTS`."""
+        added = np.zeros(len(COUNTS), dtype=np.int64)
+        for site, spec in placement.items():
+            if (key := module_key(site, spec)) not in self._slot_counts:
+                self._slot_counts[key] = self._count_slot(site, spec)
+            added += self._slot_counts[key] - backbone.replaceable.get(site, 0)
+        return added
+
+    def counts(self, architecture: Architecture) -> dict[str, int]:
+        backbone, placement = self.unpack(architecture)
+        return dict(zip(COUNTS, (backbone.counts + self.added_counts(backbone, placement)).tolist(), strict=True))
+
+    def widened(self, architecture: Architecture, cost: str) -> Architecture | None:
+        """The plain backbone whose width brings it nearest to the architecture's `cost`, if it has a width."""
+        knobs, target = architecture.backbone, self.counts(architecture)[cost]
+        width = (self.defaults | knobs).get("width")
+        if not isinstance(self.defaults.get("width"), int | float) or self.factory.settings.fine_tunes:
+            return None
+        tried = [self.backbone(knobs)]
+        column = COUNTS.index(cost)
+        for _ in range(3):
+            # Cost grows about as the square of the width.
+            width = round(width * float(target / tried[-1].counts[column]) ** 0.5, 3)
+            try:
+                tried.append(self.backbone(knobs | {"width": width}))
+            except UserError:  # a user's model may take only some widths
+                break
+        return min(tried, key=lambda backbone: abs(backbone.counts[column] - target)).architecture({})
+
+    def _count_slot(self, site: Site, spec: Spec) -> np.ndarray:
+        example = example_at(site)
+        try:
+            with seeded(0):
+                slot = make_slot(site, spec, self.factory.settings.starts_as_identity)
+            cost = count(slot, example)
+            with evaluating(slot):
+                shape = slot(example).shape
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"{spec['type']} fails at {site.name}: {type(error).__name__}: {error}") from error
+        if site.stride == 1 and shape != example.shape:
+            raise UserError(
+                f"{spec['type']} must keep its input's shape, {tuple(example.shape)}, but gives {tuple(shape)}"
+            )
+        self.uncounted.update(cost.uncounted)
+        return np.array([getattr(cost, name) for name in COUNTS])
+
+
+def module_key(site: Site, spec: Spec) -> Hashable:
+    """Equal for two inserted modules that are the same network on the same input."""
+    kind, knobs = split(spec)
+    signature = attention.signature(kind, site.channels, site.size, knobs)
+    return signature, site.channels, site.size, site.stride, site.side == "replace"
+
+
+def network_key(placement: Placement) -> frozenset[Hashable]:
+    """Equal for two placements that make one network of a backbone."""
+    modules: dict[Hashable, tuple[Hashable, ...]] = {}
+    for site in sorted(placement, key=lambda site: site.position == "stage_end"):
+        modules[site.tap] = (*modules.get(site.tap, ()), module_key(site, placement[site]))
+    return frozenset(modules.items())
+
+
+def _convolution_counts(layer: Any, site: Site) -> np.ndarray:
+    pixels = site.output_size[0] * site.output_size[1]
+    return np.array([sum(each.numel() for each in layer.parameters()), layer.weight.numel() * pixels, 0])

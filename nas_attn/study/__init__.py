@@ -1,0 +1,1 @@
+"""A study: its settings, its ledger, and the training of one run."""

@@ -1,0 +1,158 @@
+"""From a study file and overrides to validated settings with absolute paths."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from nas_attn import usercode
+from nas_attn.data.settings import BUILT_IN
+from nas_attn.errors import UserError, unknown
+from nas_attn.section import as_list
+from nas_attn.study.settings import Settings
+from nas_attn.study.shipped import shipped
+from nas_attn.study.yaml_reader import parse, read_mapping
+from nas_attn.training.recipe import CODE_KEYS
+
+StudySource = str | Path | Mapping[str, Any]
+_SHORTHANDS = {"model": "name", "data": "source"}
+
+
+def load_settings(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """`study` is a file, a shipped name or the file's content. `overrides` maps dotted keys to values."""
+    if isinstance(study, Mapping):
+        raw, name, base = copy.deepcopy(dict(study)), "study", Path.cwd()
+    else:
+        file = _find(str(study), "studies", Path.cwd())
+        raw, name, base = read_mapping(file), file.stem, file.parent
+    try:
+        raw = _lowered(raw)
+        raw = {"name": name} | raw | {"space": raw.get("space") or "lightweight"}
+        _anchor(raw, base)
+        for key, value in (overrides or {}).items():
+            _override(raw, key, value)
+            _anchor(raw, Path.cwd())
+        return Settings.model_validate(raw)
+    except ValidationError as error:
+        raise UserError(f"{describe(study)}: {_explain(error)}") from error
+    except UserError as error:
+        raise UserError(f"{describe(study)}: {error}") from error
+
+
+def describe(study: StudySource) -> str:
+    return "the study" if isinstance(study, Mapping) else str(study)
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise UserError(f"--set {assignment}: write it as key.path=value, for example search.trials=50")
+        overrides[key.strip()] = parse(value, f"--set {key}")
+    return overrides
+
+
+def _find(name: str, kind: Literal["studies", "search_spaces"], base: Path) -> Path:
+    path, names = _absolute(name, base), shipped(kind)
+    if path.is_file():
+        return path
+    if name.lower() in names:
+        return names[name.lower()]
+    what = "study" if kind == "studies" else "space"
+    raise UserError(f"{path} is not a file, and: {unknown(f'shipped {what}', name, names)}")
+
+
+def _absolute(path: Any, base: Path) -> Path:
+    # Studies typed on Windows separate folders with backslashes.
+    return (base / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
+def _lowered(mapping: Mapping[Any, Any], only: Iterable[str] | None = None) -> dict[Any, Any]:
+    lowered = {str(key).lower() if only is None or str(key).lower() in only else key: v for key, v in mapping.items()}
+    if len(lowered) < len(mapping):
+        raise UserError(f"a key is given twice, in different letter case, among {', '.join(map(str, mapping))}")
+    return lowered
+
+
+def _anchor(raw: dict[str, Any], base: Path) -> None:
+    """Make relative paths absolute, and read the files of the space and the candidates."""
+
+    def code_or_name(text: str) -> str:
+        if not usercode.is_reference(text):
+            return text
+        file, name = usercode.split_reference(text)
+        return f"{_absolute(file, base)}:{name}"
+
+    def model(text: str) -> str:
+        return code_or_name(text) if usercode.is_reference(text) else text.lower()
+
+    def source(text: str) -> str:
+        if usercode.is_reference(text):
+            return code_or_name(text)
+        if text.lower() in BUILT_IN:
+            return text.lower()
+        if not _absolute(text, base).exists():
+            raise UserError(
+                f"data.source: {_absolute(text, base)} does not exist, and: {unknown('data set', text, BUILT_IN)}"
+            )
+        return path(text)
+
+    def path(text: str) -> str:
+        return str(_absolute(text, base))
+
+    rules = {
+        "model": {"name": model, "checkpoint": path},
+        "data": {"source": source, "root": path},
+        "training": dict.fromkeys(CODE_KEYS, code_or_name),
+    }
+    for section, keys in rules.items():
+        if section in _SHORTHANDS and isinstance(raw.get(section), str | Path):
+            raw[section] = {_SHORTHANDS[section]: raw[section]}
+        if isinstance(raw.get(section), dict):
+            values = raw[section] = _lowered(raw[section], keys)
+            values |= {key: rule(str(values[key])) for key, rule in keys.items() if values.get(key) is not None}
+    if isinstance(raw.get("space"), str | Path):
+        raw["space"] = read_mapping(_find(str(raw["space"]), "search_spaces", base))
+    if raw.get("plugins"):
+        raw["plugins"] = [path(plugin) for plugin in as_list(raw["plugins"])]
+    if raw.get("candidates"):
+        raw["candidates"] = [
+            each if isinstance(each, dict) else read_mapping(_absolute(each, base))
+            for each in as_list(raw["candidates"])
+        ]
+
+
+def _override(raw: dict[str, Any], dotted: str, value: Any) -> None:
+    section = raw
+    *parents, last = dotted.split(".")
+    for part in parents:
+        part = _as_spelt_in(section, part)
+        if section.get(part) is None:
+            section[part] = {}
+        elif not isinstance(section[part], dict):
+            raise UserError(f"--set {dotted}: {part} is {section[part]!r}, which has no keys; set it as a whole")
+        section = section[part]
+    section[_as_spelt_in(section, last)] = copy.deepcopy(value)
+
+
+def _as_spelt_in(section: dict[str, Any], key: str) -> str:
+    return next((each for each in section if str(each).lower() == key.lower()), key.lower())
+
+
+def _explain(error: ValidationError) -> str:
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors():
+        # Pydantic adds the branch of a union to the location.
+        keys = [str(part) for part in problem["loc"] if str(part).isidentifier() and part not in ("int", "str", "bool")]
+        if problem["type"] == "value_error":
+            message = str(problem["ctx"]["error"])
+        elif problem["type"] == "missing":
+            message = "this key is required"
+        else:
+            wanted = "should hold keys and values" if problem["type"] in ("model_type", "dict_type") else problem["msg"]
+            message = f"{str(problem['input'])[:60]!r} {wanted.removeprefix('Input ')}"
+        problems.setdefault(".".join(keys), []).append(message)
+    return "\n".join(f"{key}{': ' * bool(key)}{', or '.join(messages)}" for key, messages in problems.items())

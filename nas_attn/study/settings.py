@@ -1,0 +1,150 @@
+"""A study file, validated."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from nas_attn.data.settings import DataSettings
+from nas_attn.errors import UserError
+from nas_attn.models.settings import LatencySettings, ModelSettings
+from nas_attn.section import Section, as_list
+from nas_attn.space.spec import SpaceSpec
+from nas_attn.training.recipe import Recipe
+
+DEFAULT_TRIALS = 24
+Objective = Literal["accuracy", "params", "macs", "latency", "efficiency"]
+
+
+def _with_units(units: dict[str, float], example: str) -> BeforeValidator:
+    term = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*"
+
+    def parse(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = re.sub(r"(?<=\d)[,_](?=\d{3}(?:[,_]\d{3})*$)", "", value.strip().lower())
+        terms = re.findall(term, text) if len(text) < 30 and not re.sub(term, "", text) else []
+        if not terms or any(unit not in units or (not unit and len(terms) > 1) for _, unit in terms):
+            raise UserError(f"cannot read {value!r}; write it like {example}")
+        return round(sum(float(number) * units[unit] for number, unit in terms), 6)
+
+    return BeforeValidator(parse)
+
+
+Amount = Annotated[PositiveFloat, _with_units({"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}, "300k, 1.5M or 2G")]
+Milliseconds = Annotated[PositiveFloat, _with_units({"": 1, "us": 1e-3, "ms": 1, "s": 1e3}, "5ms")]
+Seconds = Annotated[
+    PositiveFloat, _with_units({"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90s, 45m or 1h30m")
+]
+
+
+class Constraints(Section):
+    params: Amount | None = None
+    macs: Amount | None = None
+    latency: Milliseconds | None = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
+
+
+class SearchSettings(Section):
+    trials: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    time: Seconds | None = None
+    seed: NonNegativeInt = 0
+    sampler: Literal["default", "tpe", "nsga2", "random", "grid"] = "default"
+    early_stopping: bool = False
+
+    @property
+    def most_trials(self) -> int | None:
+        return DEFAULT_TRIALS if self.trials is None and self.time is None else self.trials
+
+
+class ConfirmSettings(Section):
+    seeds: Annotated[int, Field(ge=0, le=1000)] | Literal["auto"] = "auto"
+    max_seeds: Annotated[int, Field(ge=3, le=1000)] = 12
+    finalists: NonNegativeInt = 3
+    tolerance: PositiveFloat = 0.5
+
+    @field_validator("seeds")
+    @classmethod
+    def _enough_for_an_interval(cls, seeds: int | str) -> int | str:
+        if seeds == 1:
+            raise UserError("one seed gives no interval; use 2 or more, auto, or 0 to skip confirmation")
+        return seeds
+
+
+class ClusterSettings(Section):
+    runner: Literal["ray", "local"] = "ray"
+    address: str | None = None
+    concurrency: PositiveInt | None = None
+    cpus_per_trial: PositiveFloat | None = None
+    gpus_per_trial: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    patience: Seconds = 600
+    checkpoint_every: Seconds = 120
+
+    @field_validator("gpus_per_trial")
+    @classmethod
+    def _at_most_one(cls, gpus: float | str) -> float | str:
+        if isinstance(gpus, float) and gpus > 1:
+            raise UserError(
+                "a trial uses at most one GPU: splitting a batch changes BatchNorm's statistics, and the same GPUs "
+                "finish more runs side by side. Use 1, a fraction or auto."
+            )
+        return gpus
+
+
+class Candidate(Section):
+    """An `architecture.json`."""
+
+    model: str | None = None
+    backbone: dict[str, Any] = Field(default={})
+    attention: dict[str, dict[str, Any] | str] = Field(default={})
+    format: Literal[1] = 1
+
+
+class Reference(Section):
+    """A published result, drawn beside the study's own."""
+
+    name: str
+    accuracy: Annotated[float, Field(ge=0, le=100)]
+    params: Amount | None = None
+    macs: Amount | None = None
+
+
+class Settings(Section):
+    name: str = Field(min_length=1)
+    model: ModelSettings
+    data: DataSettings
+    task: Literal["classification", "detection"] = "classification"
+    space: SpaceSpec
+    plugins: list[Path] = Field(default=[])
+    objectives: Annotated[list[Objective], BeforeValidator(as_list), Field(min_length=1, max_length=4)] = Field(
+        default=["accuracy", "params"]
+    )
+    constraints: Constraints = Constraints()
+    latency: LatencySettings = LatencySettings()
+    training: Recipe = Recipe()
+    search: SearchSettings = SearchSettings()
+    candidates: list[Candidate] = Field(default=[])
+    confirm: ConfirmSettings = ConfirmSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    references: list[Reference] = Field(default=[])
+
+    @field_validator("objectives")
+    @classmethod
+    def _needs_quality(cls, objectives: list[Objective]) -> list[Objective]:
+        if not {"accuracy", "efficiency"}.intersection(objectives):
+            raise UserError("include accuracy or efficiency; cost alone needs no training")
+        return list(dict.fromkeys(objectives))
+
+    @property
+    def costs(self) -> list[str]:
+        """What the objectives want small."""
+        named = ("params" if name == "efficiency" else name for name in self.objectives if name != "accuracy")
+        return list(dict.fromkeys(named))
+
+    @property
+    def needs_latency(self) -> bool:
+        return "latency" in self.objectives or self.constraints.latency is not None

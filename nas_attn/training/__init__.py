@@ -1,0 +1,1 @@
+"""One training loop. A task supplies the loss and the metric; nothing here knows of placements."""

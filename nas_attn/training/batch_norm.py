@@ -1,0 +1,33 @@
+"""Bringing BatchNorm's running statistics up to date after a short run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+BATCHES = 8
+_NEGLIGIBLE = 0.01
+
+
+def stale_layers(model: nn.Module, batches_seen: int) -> list[_BatchNorm]:
+    """Those whose statistics still hold part of their initial values.
+
+    That would count against any attention with a slow momentum, such as CBAM's 0.01, for hundreds of steps.
+    """
+    layers = (layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.training)
+    return [layer for layer in layers if layer.momentum and (1 - layer.momentum) ** batches_seen > _NEGLIGIBLE]
+
+
+@contextmanager
+def recounting(layers: list[_BatchNorm]) -> Iterator[None]:
+    """The layers' statistics become the plain mean over the batches run in here."""
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.reset_running_stats()
+        layer.momentum = None
+    with torch.no_grad():
+        yield
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.momentum = momentum

@@ -1,0 +1,169 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nas_attn.training import batch_norm
+from nas_attn.training.device import mixed_precision
+from nas_attn.training.feed import Data
+from nas_attn.training.frozen import FrozenFront, cache_front
+from nas_attn.training.graph import GraphedStep
+from nas_attn.training.optimizer import make_optimizer, rate_factor
+from nas_attn.training.recipe import Recipe
+from nas_attn.training.scoring import evaluate
+from nas_attn.training.task import Task
+
+COMPILE_PAYS_AFTER_SECONDS = 1800
+
+
+class Trainer:
+    """Trains `model` in place. The seed fixes the order of the data and its augmentation, whatever the model.
+
+    `new` are the modules without pretrained weights. `static` promises that the model and the task run the same
+    kernels at every step. `curve_images` bounds the validation images behind each point of the learning curve.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Task,
+        recipe: Recipe,
+        data: Data,
+        seed: int,
+        *,
+        new: Collection[nn.Module] = (),
+        static: bool = False,
+        curve_images: int | None = None,
+        split: str = "train",
+    ) -> None:
+        self.model = model.to(data.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.task, self.recipe, self.data, self.seed = task, recipe, data, seed
+        self.feed = data[split]
+        self.curve_images = curve_images
+        self.learning = list(new) if recipe.freeze else [model]
+        if recipe.freeze:
+            model.requires_grad_(False).eval()
+        for module in self.learning:
+            module.train()
+            if recipe.freeze:
+                module.requires_grad_(True)
+        self.optimizer = make_optimizer(model, new, recipe)
+        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+        # Whole batches only: a last batch of one would break BatchNorm, and a CUDA graph needs one shape.
+        self.batch_size = min(recipe.batch_size, len(self.feed))
+        self.accumulate = min(recipe.accumulate, len(self.feed) // self.batch_size)
+        self.steps_per_epoch = len(self.feed) // (self.batch_size * self.accumulate)
+        self.steps = recipe.epochs * self.steps_per_epoch
+        self.step = 0
+        self.curve: list[tuple[float, float | None]] = []
+        """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
+
+        self._precision = mixed_precision(data.device) if recipe.precision == "auto" else None
+        self.scaler = torch.amp.GradScaler(data.device.type, enabled=self._precision == torch.float16)
+        self.loss_sum = torch.zeros((), device=data.device)
+        self.generator = torch.Generator(data.device).manual_seed(seed)
+        self._weights = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+        self.averages = [tensor.clone() for tensor in self._weights] if recipe.average else []
+        self._front = self._frozen_front()
+        self._network = model if self._front is None else self._front
+        self._on_gpu_and_static = static and data.device.type == "cuda" and self._front is None
+        self.backward: Callable[[Tensor, Any], None] = self._backward
+        if recipe.compile is True:
+            self._compile()
+        elif self._on_gpu_and_static:
+            self.backward = GraphedStep(self._backward)
+        torch.manual_seed(seed)  # for dropout and the user's transforms
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.curve) and not math.isfinite(self.curve[-1][0])
+
+    def run(self) -> Iterator[bool]:
+        """Train from the current step. After each step, yield whether it ended an epoch."""
+        while self.step < self.steps and not self.diverged:
+            start, first = time.monotonic(), self.step
+            for _ in self._rest_of_epoch():
+                if self.step % self.steps_per_epoch:
+                    yield False
+            self._end_epoch()
+            remaining = (time.monotonic() - start) / (self.step - first) * (self.steps - self.step)
+            pays = self.recipe.compile == "auto" and len(self.curve) == 2 and remaining > COMPILE_PAYS_AFTER_SECONDS
+            if pays and self._on_gpu_and_static:
+                self._compile()
+            yield True
+        if self.averages:
+            torch._foreach_copy_(self._weights, self.averages)
+        if not self.diverged and (stale := batch_norm.stale_layers(self.model, self.steps * self.accumulate)):
+            count = min(batch_norm.BATCHES, len(self.feed) // self.batch_size) * self.batch_size
+            with batch_norm.recounting(stale), self._autocast():
+                for batch in self._batches(torch.arange(count)):
+                    self.task.loss(self._network, *batch)
+
+    def _rest_of_epoch(self) -> Iterator[None]:
+        epoch, done = divmod(self.step, self.steps_per_epoch)
+        per_step = self.batch_size * self.accumulate
+        order = torch.from_numpy(np.random.default_rng([self.seed, epoch]).permutation(len(self.feed)))
+        for number, batch in enumerate(self._batches(order[done * per_step : self.steps_per_epoch * per_step]), 1):
+            self.backward(*batch)
+            if number % self.accumulate == 0:
+                self._update()
+                yield
+
+    def _batches(self, order: Tensor) -> Iterator[tuple[Tensor, Any]]:
+        if self._front is not None:
+            for indices in order.to(self.data.device).split(self.batch_size):
+                yield indices, self.feed.labels[indices]
+        else:
+            for images, labels in self.feed.batches(order, self.batch_size):
+                yield self.task.training_batch(images, labels, self.generator)
+
+    def _autocast(self) -> torch.autocast:
+        # Autocast's cache of cast weights would go stale inside a CUDA graph.
+        return torch.autocast(self.data.device.type, self._precision, self._precision is not None, cache_enabled=False)
+
+    def _backward(self, inputs: Tensor, targets: Any) -> None:
+        with self._autocast():
+            loss = self.task.loss(self._network, inputs, targets) / self.accumulate
+        self.scaler.scale(loss).backward()
+        self.loss_sum += loss.detach()
+
+    def _update(self) -> None:
+        factor = rate_factor(self.recipe, self.step, self.steps)
+        for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * factor
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad(set_to_none=not isinstance(self.backward, GraphedStep))
+        self.step += 1
+        if self.averages:
+            # A short memory at first keeps the random initial weights out of the average.
+            decay = min(self.recipe.average, self.step / (self.step + 9))
+            torch._foreach_lerp_(self.averages, self._weights, 1 - decay)
+
+    def _end_epoch(self) -> None:
+        loss, score = self.loss_sum.item() / self.steps_per_epoch, None
+        self.loss_sum.zero_()
+        if math.isfinite(loss) and self.step < self.steps:
+            with self._autocast():
+                score = evaluate(self.model, self.task, self.data, "val", self.batch_size, self.curve_images).value
+        self.curve.append((loss, score))
+
+    def _compile(self) -> None:
+        torch.compiler.reset()  # earlier architectures would use up the limit on recompilations
+        self._network = torch.compile(self._network, dynamic=False)  # type: ignore[assignment]
+        self.backward = self._backward
+
+    def _frozen_front(self) -> FrozenFront | None:
+        recipe = self.recipe
+        if not recipe.freeze or recipe.epochs < 2 or recipe.augment.is_on or recipe.mixup or recipe.transform:
+            return None
+        batches = self.feed.batches(torch.arange(len(self.feed)), self.batch_size)
+        with self._autocast():
+            inputs = (self.data.normalise(images) for images, _ in batches)
+            return cache_front(self.model, self.learning, inputs, len(self.feed))

@@ -1,0 +1,43 @@
+"""Scoring a model on a split."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nas_attn.models.trace import evaluating
+from nas_attn.training.feed import Data
+from nas_attn.training.task import Task
+
+RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    """NaN if the model's output is not finite."""
+    resampled: list[float]
+    """The metric on bootstrap samples of the images. Every run gets the same samples, so they pair up."""
+
+
+def predict(model: nn.Module, task: Task, data: Data, split: str, order: Tensor, batch_size: int) -> Tensor:
+    with evaluating(model):
+        batches = data[split].batches(order, batch_size)
+        return torch.cat([task.predict(model, data.normalise(images)) for images, _ in batches]).cpu()
+
+
+def evaluate(
+    model: nn.Module, task: Task, data: Data, split: str, batch_size: int, most: int | None = None, resamples: int = 0
+) -> Score:
+    """Score the split, or its first `most` images."""
+    count = min(len(data[split]), most or len(data[split]))
+    predictions = predict(model, task, data, split, torch.arange(count), batch_size)
+    if not predictions.isfinite().all():
+        return Score(math.nan, [])
+    scorer = task.scorer(predictions, data[split].labels[:count].cpu())
+    rng = np.random.default_rng(0)
+    return Score(
+        scorer(np.arange(count)), [round(scorer(rng.integers(count, size=count)), 4) for _ in range(resamples)]
+    )

@@ -1,6 +1,7 @@
 """Convolutions that read only a few channels per group, which CPU kernels handle badly."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,19 +21,36 @@ def merge_groups(weight: Tensor, groups: int, x: Tensor) -> tuple[Tensor, int]:
     return weight.reshape(outputs, merged * per_group, kernel, kernel), groups // merged
 
 
-class DepthwiseSafeConv2d(nn.Conv2d):
-    """An nn.Conv2d that avoids one trap: on a CPU, strided depthwise gradients take 10 times longer in bf16."""
+def guarded_conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    """F.conv2d, steering round the CPU kernels whose backward pass fails (seen in PyTorch 2.14).
 
+    Strided 1×1 kernels can crash on few channels. In bf16, dilation or a map no larger than the padding can give
+    garbage or crash, and a strided depthwise gradient takes ten times as long as in float32.
+    """
+    if isinstance(x, Tensor) and x.is_cpu and torch.is_grad_enabled():
+        if max(stride) > 1 and weight.shape[2:] == (1, 1):
+            x, stride = F.avg_pool2d(x, 1, stride), (1, 1)
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+        if dtype == torch.bfloat16 and (
+            max(dilation) > 1
+            or x.shape[2] <= padding[0]
+            or x.shape[3] <= padding[1]
+            or (max(stride) > 1 and groups == x.shape[1] > 1)
+        ):
+            bias = None if bias is None else bias.float()
+            with torch.autocast("cpu", enabled=False):
+                return F.conv2d(x.float(), weight.float(), bias, stride, padding, dilation, groups).bfloat16()
+    return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
+
+
+class GuardedConv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        trapped = self.groups == self.in_channels > 1 and self.stride != (1, 1)
-        if not (trapped and x.is_cpu and x.dtype == torch.bfloat16 and x.requires_grad):
-            return super().forward(x)
-        weight, bias = self.weight.float(), None if self.bias is None else self.bias.float()
-        with torch.autocast("cpu", enabled=False):
-            return F.conv2d(x.float(), weight, bias, self.stride, self.padding, self.dilation, self.groups).bfloat16()
+        return guarded_conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
 
 
-class ThinConv2d(DepthwiseSafeConv2d):
+class ThinConv2d(GuardedConv2d):
     """A size-keeping nn.Conv2d that, on a CPU, runs as an equal convolution with more channels per group."""
 
     def __init__(
@@ -55,11 +73,9 @@ class ThinConv2d(DepthwiseSafeConv2d):
         # Folding multiplies the arithmetic by width / kernel; this is about where it stops paying.
         if kernel > 3 and per_group * x.shape[3] <= 1.6 * kernel**2 and self.stride == self.dilation == (1, 1):
             return self.with_columns_as_channels(x)
-        weight, groups = merge_groups(self.weight, self.groups, x)
         x = x.contiguous(memory_format=torch.channels_last)
-        if groups == self.groups:
-            return super().forward(x)
-        return F.conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, groups)
+        weight, groups = merge_groups(self.weight, self.groups, x)
+        return guarded_conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, groups)
 
     def with_columns_as_channels(self, x: Tensor) -> Tensor:
         outputs, _, kernel, _ = self.weight.shape
@@ -71,7 +87,7 @@ class ThinConv2d(DepthwiseSafeConv2d):
         weight = weight.permute(0, 3, 2, 1, 4).reshape(outputs * width, kernel, 1, -1).permute(0, 3, 1, 2)
         bias = None if self.bias is None else self.bias.repeat_interleave(width)
         rows = x.transpose(1, 2).reshape(batch, height, 1, -1).permute(0, 3, 1, 2)
-        y = F.conv2d(rows, weight, bias, padding=(kernel // 2, 0), groups=self.groups)
+        y = guarded_conv2d(rows, weight, bias, (1, 1), (kernel // 2, 0), (1, 1), self.groups)
         return dense(y.permute(0, 2, 3, 1)).view(batch, height, outputs, width).transpose(1, 2)
 
 

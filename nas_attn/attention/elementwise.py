@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nas_attn.attention.convolution import GuardedConv2d
 from nas_attn.attention.layers import ChannelMLP, reduced_width
 from nas_attn.attention.ops import per_channel, spatial_mean
 
@@ -17,10 +18,10 @@ class GCSA(nn.Module):
         self.mlp = ChannelMLP(channels, reduction)
         self.shuffle = nn.ChannelShuffle(groups) if 1 < groups < channels else nn.Identity()
         self.spatial = nn.Sequential(
-            nn.Conv2d(channels, hidden, kernel, padding=kernel // 2),
+            GuardedConv2d(channels, hidden, kernel, padding=kernel // 2),
             nn.BatchNorm2d(hidden),
             nn.ReLU(inplace=True),
-            nn.Conv2d(hidden, channels, kernel, padding=kernel // 2),
+            GuardedConv2d(hidden, channels, kernel, padding=kernel // 2),
             nn.BatchNorm2d(channels),
         )
 
@@ -55,7 +56,11 @@ class PreActivationUnit(nn.Module):
 
 
 def preactivated(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
-    return [nn.BatchNorm2d(inputs), nn.ReLU(True), nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)]
+    return [
+        nn.BatchNorm2d(inputs),
+        nn.ReLU(True),
+        GuardedConv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
+    ]
 
 
 class Hourglass(nn.Module):

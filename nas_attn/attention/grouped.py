@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nas_attn.attention.convolution import merge_groups
+from nas_attn.attention.convolution import guarded_conv2d, merge_groups
 from nas_attn.attention.ops import (
     is_eager,
     is_eager_on_cpu,
@@ -76,7 +76,9 @@ class EfficientMultiscaleAttention(nn.Module):
         weight, groups = self.local.weight.repeat(self.groups, 1, 1, 1), self.groups
         if is_eager_on_cpu(x):
             weight, groups = merge_groups(weight, groups, x)
-        return F.conv2d(x, weight, self.local.get_parameter("bias").repeat(self.groups), padding=1, groups=groups)
+        return guarded_conv2d(
+            x, weight, self.local.get_parameter("bias").repeat(self.groups), (1, 1), (1, 1), (1, 1), groups
+        )
 
     def shares(self, x: Tensor) -> Tensor:
         """B×G×1×(C/G): a softmax over the means of each group's channels."""

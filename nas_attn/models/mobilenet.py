@@ -4,7 +4,6 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from nas_attn.attention.convolution import DepthwiseSafeConv2d
 from nas_attn.models.resnet import GlobalPool, checked_count, make_shortcut, plain_conv, scaled_width
 
 # Expansion, width, blocks, stride.
@@ -20,9 +19,7 @@ MOBILENET_STAGES = (
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Module:
-    kind = DepthwiseSafeConv2d if groups > 1 and stride > 1 else nn.Conv2d
-    conv = kind(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(plain_conv(inputs, outputs, kernel, stride, groups), nn.BatchNorm2d(outputs), nn.ReLU(True))
 
 
 class InvertedResidual(nn.Module):

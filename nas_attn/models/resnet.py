@@ -7,6 +7,8 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nas_attn.attention.convolution import GuardedConv2d
+
 
 def scaled_width(base: int, width: float) -> int:
     if isinstance(width, bool) or not isinstance(width, int | float) or not 0 < width <= 16:
@@ -21,7 +23,8 @@ def checked_count(name: str, value: int, largest: int) -> int:
 
 
 def plain_conv(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    kind = GuardedConv2d if stride > 1 else nn.Conv2d
+    return kind(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
 
 
 class PaddedShortcut(nn.Module):

@@ -1,7 +1,7 @@
 """The eager shortcuts against PyTorch's own operations, in any memory layout."""
 
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -55,11 +55,36 @@ def test_thin_convolution(x, outputs, kernel, stride_and_dilation, groups, bias)
     assert_same(conv(x), nn.Conv2d.forward(conv, x), x, *conv.parameters())
 
 
-def test_strided_depthwise_convolution_in_bf16():
-    conv, x = ThinConv2d(8, 8, 3, stride=2, groups=8, bias=True), torch.randn(2, 8, 7, 6).bfloat16().requires_grad_()
+@settings(quick, max_examples=250)
+@given(
+    st.sampled_from(
+        [(2, 1, 1), (2, 2, 1), (4, 4, 4), (16, 4, 4), (16, 16, 16), (24, 24, 8), (64, 64, 32), (40, 40, 2)]
+    ),
+    st.sampled_from(
+        [(3, 1, 1), (3, 1, 2), (3, 1, 4), (3, 2, 1), (3, 2, 2), (5, 1, 1), (7, 1, 1), (9, 1, 1), (9, 2, 1)]
+    ),
+    st.sampled_from([(5, 1), (2, 2), (4, 4), (7, 14), (14, 32), (6, 56)]),
+    st.booleans(),
+)
+@example((16, 16, 16), (3, 1, 2), (14, 32), False)
+@example((20, 5, 1), (3, 1, 3), (16, 112), False)
+@example((40, 40, 1), (5, 2, 1), (1, 1), False)
+@example((128, 1, 1), (9, 1, 1), (2, 2), False)
+@example((8, 16, 1), (1, 2, 1), (6, 14), False)
+@example((24, 24, 8), (3, 1, 2), (6, 56), True)
+def test_thin_convolution_has_sound_gradients_in_bf16(widths, window, size, bias):
+    (inputs, outputs, groups), (kernel, stride, dilation) = widths, window
+    conv = ThinConv2d(inputs, outputs, kernel, stride, groups, dilation, bias).to(memory_format=torch.channels_last)
+    x = torch.randn(3, inputs, *size).contiguous(memory_format=torch.channels_last).requires_grad_()
+    expected = nn.Conv2d.forward(conv, x)
     with torch.autocast("cpu", torch.bfloat16):
-        results = [(y, torch.autograd.grad(y.sum(), x)) for y in (conv(x), nn.Conv2d.forward(conv, x))]
-    torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
+        y = conv(x.bfloat16())
+    gradient = torch.randn_like(y)
+    ours, exact = (
+        [each, *torch.autograd.grad(each, [x, conv.weight], gradient.to(each.dtype))] for each in (y, expected)
+    )
+    assert y.dtype == torch.bfloat16
+    assert all((a - b).norm() < 0.03 * b.norm() for a, b in zip(ours, exact, strict=True))
 
 
 def test_means_do_not_overflow_in_float16():

@@ -8,6 +8,7 @@ import argparse
 import json
 import sys
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -144,14 +145,18 @@ def checkpoints_up_to(trials: int) -> list[int]:
 
 
 def summary(checkpoints: list[int], regrets: dict[str, Floats]) -> dict[str, object]:
-    """The speedup, which is 0 if the default sampler never reaches the best stock sampler's median regret."""
+    """The speedup, which is 0 if the default sampler never reaches the best stock sampler's median regret.
+
+    On a noisy table the median can dip that low by luck, so `speedup_sustained` counts from when it stays there.
+    """
     medians = {name: np.median(each, axis=0) for name, each in regrets.items()}
     rival = min((name for name in medians if name != "default"), key=lambda name: medians[name][-1])
-    needed = next(
-        (at for at, ours in zip(checkpoints, medians["default"], strict=True) if ours <= medians[rival][-1]), None
-    )
+    reached = medians["default"] <= medians[rival][-1]
+    needed = next(compress(checkpoints, reached), None)
+    sustained = next(compress(checkpoints, np.logical_and.accumulate(reached[::-1])[::-1]), None)
     return {
         "speedup": round(checkpoints[-1] / needed, 2) if needed else 0.0,
+        "speedup_sustained": round(checkpoints[-1] / sustained, 2) if sustained else 0.0,
         "trials": checkpoints[-1],
         "trials_needed": needed,
         "best_stock": rival,

@@ -56,6 +56,8 @@ def test_the_speedup_is_against_the_best_stock_sampler():
     regrets = {"default": [[0.5, 0.3, 0.1]], "tpe": [[0.9, 0.5, 0.3]], "random": [[0.6, 0.6, 0.5]]}
     assert summary([10, 25, 100], regrets).items() >= {"speedup": 4, "best_stock": "tpe"}.items()
     assert summary([10, 25, 100], regrets | {"default": [[0.5, 0.5, 0.4]]})["speedup"] == 0
+    lucky = summary([10, 25, 100], regrets | {"default": [[0.2, 0.5, 0.1]]})
+    assert (lucky["speedup"], lucky["speedup_sustained"]) == (10, 1)
 
 
 def test_the_command(path, monkeypatch, capsys):

@@ -1,0 +1,113 @@
+"""Which of a study's architectures to export."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from pydantic import TypeAdapter, ValidationError
+
+from nas_attn.analysis.pareto import pareto_ranks
+from nas_attn.analysis.study import Study
+from nas_attn.analysis.wording import amount, interval
+from nas_attn.errors import UserError, unknown
+from nas_attn.study.settings import Amount
+
+RULES = ("recommended", "efficiency", "accuracy", "front")
+
+
+@dataclass(frozen=True)
+class Limits:
+    accuracy: float | None = None
+    params: float | None = None
+    macs: float | None = None
+
+    @classmethod
+    def read(cls, accuracy: float | str | None, params: float | str | None, macs: float | str | None) -> "Limits":
+        return cls(_percent(accuracy), _count("--max-params", params), _count("--max-macs", macs))
+
+    def admit(self, table: pd.DataFrame) -> pd.DataFrame:
+        # Training on the validation split leaves only a test score.
+        scores = table["accuracy"].fillna(table["test_accuracy"])
+        if self.accuracy and self.accuracy < 1 < scores.max():
+            raise UserError(f"--min-accuracy is in percent: write {100 * self.accuracy:g}, not {self.accuracy:g}")
+        kept = table if self.accuracy is None else table[scores >= self.accuracy]
+        for cost, limit in (("params", self.params), ("macs", self.macs)):
+            kept = kept if limit is None else kept[kept[cost] <= limit]
+        if kept.empty:
+            raise UserError(
+                f"no network meets the limits together. On offer: at most {scores.max():.2f}%, "
+                f"at least {amount(table['params'].min())} parameters and {amount(table['macs'].min())} MACs"
+            )
+        return kept
+
+
+@dataclass(frozen=True)
+class Choice:
+    row: Any
+    """The architecture's row of `Study.results()`."""
+    remarks: list[str]
+    """What whoever uses it should know about the evidence."""
+
+
+def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
+    table, rule, remarks = study.results(), pick.strip().lower(), []
+    eligible = table[(table["runs"] > 0) & table["feasible"]]
+    if rule in RULES and eligible.empty:
+        cause = "finished network meets the study's constraints" if table["runs"].any() else "run has completed"
+        raise UserError(f"{study.folder} has nothing to export: no {cause}")
+    table = limits.admit(eligible if rule in RULES else _named(table, rule))
+    if rule == "recommended":
+        recommendation = study.recommendation(among=list(table["id"]))
+        assert recommendation
+        table = table[table["id"] == recommendation.id]
+        remarks = [_recommendation_remark(study, recommendation.conclusive)]
+    elif rule == "front":
+        if objectives := [name for name in study.history.study["settings"]["objectives"] if table[name].notna().all()]:
+            table = table[pareto_ranks(table, objectives) == 0]
+        table = table.sort_values([study.cost, "params"])
+    elif rule in RULES:
+        table = table.sort_values(rule, ascending=False, kind="stable")[:1]
+        remarks = [f"It has the highest {rule} on validation, a figure that choosing by it flatters."]
+    if study.history.study["command"] == "train":
+        return [Choice(row, []) for _, row in table.iterrows()]
+    return [Choice(row, remarks + _evidence(row)) for _, row in table.iterrows()]
+
+
+def _named(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    matches = table[[bool(prefix) and each.startswith(prefix) for each in table["id"]]]
+    if matches.empty:
+        raise UserError(f"{unknown('--pick', prefix, [*RULES, *table['id']])} `nas-attn results` lists the ids.")
+    if len(matches) > 1:
+        raise UserError(f"--pick {prefix} fits {len(matches)} ids, such as {', '.join(matches['id'][:3])}; type more")
+    return matches
+
+
+def _recommendation_remark(study: Study, conclusive: bool) -> str:
+    near = f"shown to be within {study.history.study['settings']['confirm']['tolerance']:g} points of the best"
+    if conclusive:
+        return f"It is the cheapest network {near}."
+    return f"This pick is inconclusive: it is the best estimate, and no network is {near}."
+
+
+def _evidence(row: Any) -> list[str]:
+    remarks = [] if row["feasible"] else ["It breaks the study's constraints."]
+    if row["id"] == row["plain_id"]:
+        return [*remarks, "This is the plain backbone, with no attention added."]
+    if pd.isna(row["verdict"]):
+        return [*remarks, "It has no verdict: it was not compared with its plain backbone on fresh seeds."]
+    gain = f", {interval(row)} on the test split over {row['seeds']} seeds" if pd.notna(row["gain"]) else ""
+    return [*remarks, f"Verdict against its plain backbone: {row['verdict']}{gain}."]
+
+
+def _percent(value: float | str | None) -> float | None:
+    try:
+        return None if value is None else float(str(value).strip().removesuffix("%"))
+    except ValueError:
+        raise UserError(f"--min-accuracy: cannot read {value!r}; write it in percent, like 92.5") from None
+
+
+def _count(option: str, value: float | str | None) -> float | None:
+    try:
+        return None if value is None else TypeAdapter(Amount).validate_python(value)
+    except ValidationError:
+        raise UserError(f"{option}: cannot read {value!r}; write a number above 0, like 300k or 1.5M") from None

@@ -15,12 +15,13 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """softmax(query · keyᵀ) · value, for B×N×features rows."""
     if not is_eager(query):
         return (query @ key.mT).softmax(2) @ value
-    if not (query.is_cpu and query.dtype == torch.bfloat16):
+    pairs = query.shape[1] * key.shape[1]
+    if not query.is_cpu or (query.dtype != torch.bfloat16 and pairs >= 2**16):
         # The fused kernel never holds the table of pairs, but wants all three equally wide.
         query, key = (F.pad(each, (0, value.shape[2] - each.shape[2])) for each in (query, key))
         return F.scaled_dot_product_attention(query[:, None], key[:, None], value[:, None], scale=1.0).squeeze(1)
     # Here the fused kernel is slow. Take a few samples at a time, so that their table stays in the cache.
-    samples = max(1, 2**19 // (query.shape[1] * key.shape[1]))
+    samples = max(1, 2**21 // pairs)
     batches = zip(query.split(samples), key.split(samples), value.split(samples), strict=True)
     return torch.cat([(q @ k.mT).softmax(2) @ v for q, k, v in batches])
 

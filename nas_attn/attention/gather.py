@@ -68,7 +68,8 @@ def cosine_waves(frequencies: tuple[int, ...], grid: int) -> Tensor:
                 for a in range(grid)
             ]
             for u in frequencies
-        ]
+        ],
+        device="cpu",
     )
 
 
@@ -82,7 +83,7 @@ class FrequencyChannelAttention(nn.Module):
         self.grid, self.frequencies = grid, math.gcd(frequencies, channels)
         rows, columns = (cosine_waves(each[: self.frequencies], grid) for each in (FCA_ROWS, FCA_COLUMNS))
         waves = (rows[:, :, None] * columns[:, None]).repeat_interleave(channels // self.frequencies, 0)
-        self.register_buffer("waves", waves[None], persistent=False)
+        self.register_buffer("waves", waves[None].to(torch.get_default_device()), persistent=False)
         self.mlp = ChannelMLP(channels, reduction, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:

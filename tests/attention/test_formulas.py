@@ -74,12 +74,19 @@ def test_gather_excite(x, lively):
 @pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
 def test_non_local(dtype, tolerance, lively):
     # Large enough for the batch to be cut into pieces.
-    module, x = lively("nonlocal", 8).eval(), torch.randn(3, 8, 32, 32)
+    module, x = lively("nonlocal", 8).eval(), torch.randn(10, 8, 32, 32)
     query = on_pixels(module.query, x).flatten(2)
     key, value = (on_pixels(layer, F.max_pool2d(x, 2)).flatten(2) for layer in (module.key, module.value))
     context = (value @ (query.mT @ key / 4**0.5).softmax(2).mT).unflatten(2, (32, 32))
     expected = x + on_pixels(module.out, context)
     assert_close(module.to(dtype)(x.to(dtype)).float(), expected, atol=tolerance, rtol=tolerance)
+
+
+def test_danet_position_on_a_large_map(lively):
+    module, x = lively("danet", 16, channel=False), torch.randn(2, 16, 16, 17)
+    part = module.position
+    query, key, value = (on_pixels(layer, x).flatten(2) for layer in (part.query, part.key, part.value))
+    assert_close(module(x), x + part.gamma * (value @ (query.mT @ key).softmax(2).mT).view_as(x))
 
 
 def test_residual_attention(x, lively):

@@ -1,19 +1,32 @@
 """A study's figures and its answer in plain words, for the terminal and the report alike."""
 
 import shlex
+from collections import Counter
 from typing import Any
 
 import pandas as pd
 
 from nas_attn.analysis.confirmation import finished_rounds
-from nas_attn.analysis.study import Study
+from nas_attn.analysis.study import Recommendation, Study
+from nas_attn.analysis.verdicts import MOST_SEEDS
+
+_METRIC_NAMES = {
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro-F1",
+    "map50": "mAP@0.5",
+    "map": "mAP@0.5:0.95",
+}
 
 
 def amount(number: float) -> str:
     for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= size:
-            return f"{number / size:.4g}{unit}"
+        if number >= size * 0.99995:  # which rounds up to 1
+            return f"{max(number / size, 1):.4g}{unit}"
     return f"{number:g}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
@@ -24,7 +37,7 @@ def duration(seconds: float) -> str:
 
 def metric_name(study: Study) -> str:
     metric = study.history.study["settings"]["training"]["metric"]
-    return {"balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1"}.get(metric, metric.rpartition(":")[2])
+    return _METRIC_NAMES.get(metric, metric.rpartition(":")[2])
 
 
 def interval(row: Any, column: str = "gain") -> str:
@@ -43,47 +56,70 @@ def answer(study: Study) -> tuple[str, list[str]]:
     results = study.results().set_index("id", drop=False)
     recommendation = study.recommendation()
     if recommendation is None:
-        errors = study.runs()["error"].dropna()
         if (results["runs"] > 0).any():
-            return "No finished network meets the constraints.", []
-        return "No run has completed.", [f"The first failure: {error}" for error in errors[:1]]
-    row = results.loc[recommendation.id]
+            return "No trained network meets the constraints.", _incomplete_runs(study)
+        errors = [run["error"] for run in study.history.runs.values() if run.get("error")]
+        first = [f"The first failure: {' '.join(error.split())}" for error in errors[:1]]
+        return "No run has completed.", [*_incomplete_runs(study), *first]
+    pick = results.loc[recommendation.id]
     if study.history.study["command"] == "train":
-        return f"Trained {row['architecture']}.", [_figures(study, row)]
+        both = " on the training and validation splits" * (study.history.study["train_on"] != "train")
+        return f"Trained {_name(pick)}{both}.", [_figures(study, pick), *_incomplete_runs(study)]
 
     judged = results[results["verdict"].notna()]
-    tolerance = study.history.study["settings"]["confirm"]["tolerance"]
-    name = f"the plain backbone ({row['architecture']})" if row["plain_id"] == row["id"] else row["architecture"]
-    name = name.removesuffix(" (plain)")
+    sentences = [_choice(study, recommendation, pick), _figures(study, pick)]
+    if pd.notna(pick["verdict"]):
+        sentences.append(f"Against the plain backbone of the same width and depth, it {_comparison(study, pick)}")
+    # The finalist that the headline rests on.
+    for verdicts in (["better"], ["inconclusive"], ["equivalent", "worse"]):
+        if len(candidates := judged[judged["verdict"].isin(verdicts)]):
+            is_pick = pick["id"] in candidates.index
+            witness = pick if is_pick else candidates.sort_values("gain", ascending=False).iloc[0]
+            if not is_pick:
+                name = witness["architecture"]
+                sentences.append(f"Against its own plain backbone, the finalist {name} {_comparison(study, witness)}")
+            if verdicts == ["inconclusive"] and pd.notna(witness["gain"]):
+                sentences.append(_what_would_decide(study, witness))
+            break
+    return _headline(study, judged, pick), [*sentences, *_incomplete_runs(study)]
+
+
+def _headline(study: Study, judged: pd.DataFrame, pick: Any) -> str:
+    finished, better = finished_rounds(study.history), judged[judged["verdict"] == "better"]
+    if len(better):
+        if (better["equal_cost_gain_high"] < 0).all():
+            return "Attention helps, but a plain backbone of the same cost does better."
+        return f"Attention helps{', but the pick is a plain backbone' * (pick['plain_id'] == pick['id'])}."
+    cannot_tell = "This study cannot tell whether attention helps"
+    if len(study.history.rounds) > len(finished):
+        return f"{cannot_tell}: confirmation is unfinished."
+    if judged.empty:
+        return f"{cannot_tell}: no network with attention has been confirmed."
+    if (judged["verdict"] == "inconclusive").any():
+        return f"{cannot_tell}."
+    tolerance = max(each.record["tolerance"] for each in finished)
+    return f"Attention does not help here: no finalist gains more than {_points(tolerance)}."
+
+
+def _choice(study: Study, recommendation: Recommendation, pick: Any) -> str:
+    finished = finished_rounds(study.history)
+    if not any(pick["id"] in each.runs for each in finished):
+        return f"Best estimate, unconfirmed: {_name(pick)}. The best score of a search tends to flatter its network."
+    near = f"within {_points(finished[-1].record['tolerance'])} of the best"
     if recommendation.conclusive:
-        sentences = [f"Recommended: {name}, the cheapest network shown to be within {tolerance:g} points of the best."]
-    else:
-        sentences = [
-            f"Best estimate, inconclusive: {name}. No network is shown to be within {tolerance:g} points of the best."
-        ]
-    sentences.append(_figures(study, row))
-    if pd.notna(row["gain"]):
-        sentences.append(f"Against the plain backbone of the same width and depth: {_comparison(row)}")
-    others = judged[judged["gain"].notna()].sort_values("gain_low", ascending=False)
-    if len(others) and others.index[0] != row["id"] and row["verdict"] != "better":
-        best = others.iloc[0]
-        sentences.append(
-            f"The strongest finalist, {best['architecture']}, against its plain backbone: {_comparison(best)}"
-        )
-    if (judged["verdict"] == "inconclusive").all() and len(others):
-        sentences.append(_what_would_decide(study, others.iloc[0]))
-    return _headline(study, set(judged["verdict"]), tolerance), sentences
+        return f"Recommended: {_name(pick)}. Of the confirmed networks, it is the cheapest shown to be {near}."
+    return f"Best estimate, inconclusive: {_name(pick)}. It is not shown to be {near}."
 
 
-def _headline(study: Study, verdicts: set[str], tolerance: float) -> str:
-    if "better" in verdicts:
-        return "Attention helps."
-    if not verdicts:
-        unfinished = len(study.history.rounds) > len(finished_rounds(study.history))
-        return f"This study cannot tell whether attention helps: {'confirmation is unfinished' if unfinished else 'nothing is confirmed'}."
-    if "inconclusive" in verdicts:
-        return "This study cannot tell whether attention helps."
-    return f"Attention does not help: no finalist gains more than {tolerance:g} points."
+def _name(row: Any) -> str:
+    if row["plain_id"] != row["id"]:
+        return row["architecture"]
+    knobs = row["architecture"].partition("; ")[2]
+    return "the plain backbone" + f" ({knobs})" * bool(knobs)
+
+
+def _points(number: float) -> str:
+    return f"{number:g} point{'' if number == 1 else 's'}"
 
 
 def _figures(study: Study, row: Any) -> str:
@@ -93,20 +129,39 @@ def _figures(study: Study, row: Any) -> str:
         if pd.notna(row[key])
     ]
     costs = [f"{amount(row['params'])} parameters", f"{amount(row['macs'])} MACs"]
-    costs += [f"{row['latency']:.3g} ms"] if pd.notna(row["latency"]) else []
+    costs += [f"a latency of {row['latency']:.3g} ms"] if pd.notna(row["latency"]) else []
     costs += [f"E = {row['efficiency']:.1f}"] if pd.notna(row["efficiency"]) else []
-    return f"Its {metric_name(study)} is {' and '.join(scores)}, with {', '.join(costs)}."
+    basis = f"Its mean {metric_name(study)}" if row["runs"] > 1 else f"In its one complete run, {metric_name(study)}"
+    return f"{basis} is {' and '.join(scores)}, with {', '.join(costs[:-1])} and {costs[-1]}."
 
 
-def _comparison(row: Any) -> str:
-    text = f"{interval(row)} on the test split over {row['seeds']} fresh seeds, so {row['verdict']}."
+def _comparison(study: Study, row: Any) -> str:
+    if pd.isna(row["gain"]):
+        return "cannot be judged: fewer than two confirmation runs of that backbone completed."
+    text = f"scores {interval(row)} on the test split over {row['seeds']} fresh seeds: {row['verdict']}."
+    last = [each for each in finished_rounds(study.history) if row["id"] in (f["id"] for f in each.record["finalists"])]
+    pairs: Any = zip(last[-1].runs[row["id"]], last[-1].runs[row["plain_id"]], strict=True)
+    if lost := sum(run["status"] != "complete" and plain["status"] == "complete" for run, plain in pairs):
+        text += f" That counts {count(lost, 'run')} that did not complete as 0."
     if pd.notna(row["equal_cost_gain"]) and row["equal_cost_id"] != row["plain_id"]:
         text += f" Against a plain backbone of the same cost: {interval(row, 'equal_cost_gain')}."
     return text
 
 
 def _what_would_decide(study: Study, row: Any) -> str:
-    if pd.notna(row["seeds_needed"]):
-        return f"About {row['seeds_needed']} seeds would decide it: run the search again with --set confirm.seeds={row['seeds_needed']}."
-    images = study.history.study["data"]["images"]["test"]
-    return f"No number of seeds would decide it: {images:,} test images are too few for a difference this small."
+    if pd.notna(seeds := row["seeds_needed"]):
+        return (
+            f"If that difference holds, about {seeds} seeds would decide it: "
+            f"run the search again with --set confirm.seeds={seeds}."
+        )
+    images = count(study.history.study["data"]["images"]["test"], "test image")
+    return f"If that difference holds, even {MOST_SEEDS:,} seeds would not decide it: {images} are too few."
+
+
+def _incomplete_runs(study: Study) -> list[str]:
+    """Early stopping is the user's own wish, so it is mentioned only if it left nothing."""
+    statuses = Counter(run["status"] for run in study.history.runs.values())
+    total, expected = statuses.total(), ("complete", "stopped") if statuses["complete"] else ()
+    parts = [f"{number:,} {status.replace('_', ' ')}" for status, number in statuses.items() if status not in expected]
+    more = " The study is still running, or was interrupted." * ("unfinished" in statuses)
+    return [f"Of {count(total, 'run')}: {', '.join(parts)}.{more}"] if parts else []

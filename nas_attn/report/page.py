@@ -1,16 +1,53 @@
-"""Writing the report."""
+"""Assembling the report from its panels."""
 
+import base64
+import gzip
+import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
-import plotly.express
+from jinja2 import Environment, FileSystemLoader
+from plotly.offline import get_plotlyjs
 
+from nas_attn.analysis import wording
 from nas_attn.analysis.study import Study
-from nas_attn.report.target import OPENING, check_replaceable
+from nas_attn.errors import UserError
+from nas_attn.report.payload import payload
+from nas_attn.report.target import OPENING, write_whole
+from nas_attn.report.view import View, differences
+
+PANELS = ["answer", "front", "network", "confirmation", "effects", "gradcam", "gates", "progress", "table", "reproduce"]
+"""From top to bottom. Each is panels/NAME.html, rendered with a `view`, and may have a script panels/NAME.js."""
+
+_HERE = Path(__file__).parent
 
 
-def write_report(studies: Sequence[Study], path: Path) -> None:
-    check_replaceable(path)
-    figure = plotly.express.scatter(studies[0].results(), x="params", y="accuracy", color="on_front")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(OPENING + figure.to_html(full_html=False), encoding="utf-8")
+def write_report(studies: Study | Sequence[Study], path: str | Path) -> None:
+    """Write one self-contained page. Several studies are compared on it."""
+    views = [View(study) for study in ([studies] if isinstance(studies, Study) else studies)]
+    if not views:
+        raise UserError("a report needs at least one study")
+    names = [view.title for view in views]
+    for number, view in enumerate(views, start=1):
+        if names.count(view.title) > 1:
+            view.title = f"{number}. {view.title} ({view.study.folder.resolve().name})"
+    write_whole(Path(path), _page(views))
+
+
+def _page(views: list[View]) -> str:
+    environment = Environment(loader=FileSystemLoader(_HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"amount": wording.amount, "duration": wording.duration, "counted": wording.count}
+    sources = [_HERE / "assets/dom.js", _HERE / "assets/plots.js", *sorted(_HERE.glob("panels/*.js"))]
+    own = "\n".join(path.read_text(encoding="utf-8") for path in [*sources, _HERE / "assets/main.js"])
+    scripts = [get_plotlyjs(), own]
+    data = json.dumps([payload(view) for view in views], separators=(",", ":"))
+    return OPENING + environment.get_template("assets/page.html").render(
+        views=views,
+        panels=PANELS,
+        differences=differences(views),
+        scripts=scripts,
+        hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+        # Long labels and curves shrink several times over, and base64 cannot close the element that holds it.
+        data=base64.b64encode(gzip.compress(data.encode(), compresslevel=2, mtime=0)).decode(),
+    )

@@ -1,6 +1,7 @@
-"""Never overwriting a file that is not a report."""
+"""The report's file: written whole or not at all, and never over a file that is not a report."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nas_attn.errors import UserError
 
@@ -10,7 +11,23 @@ OPENING = "<!doctype html><!-- nas_attn report -->"
 def check_replaceable(path: Path) -> None:
     if path.is_dir():
         raise UserError(f"{path} is a folder; name a file, such as {path / 'report.html'}")
-    if path.exists():
-        with path.open("rb") as file:
-            if not OPENING.encode().startswith(file.read(len(OPENING))):
-                raise UserError(f"{path} holds something other than a report and is left alone; move it, or use --out")
+    if path.exists() and not (path.is_file() and _opens_like_a_report(path)):
+        raise UserError(f"{path} holds something other than a report and is left alone; move it, or use --out")
+
+
+def write_whole(path: Path, page: str) -> None:
+    try:
+        check_replaceable(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A folder of its own, because a search and `nas-attn report` may write the same report at once.
+        with TemporaryDirectory(dir=path.parent, prefix=".report-") as scratch:
+            draft = Path(scratch, "report.html")
+            draft.write_bytes(page.encode(errors="replace"))
+            draft.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}; name another file with --out") from error
+
+
+def _opens_like_a_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return OPENING.encode().startswith(file.read(len(OPENING)))

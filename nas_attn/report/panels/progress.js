@@ -1,0 +1,15 @@
+// Hypervolume against compute.
+
+panels.progress = (section, { progress: { seconds, share } }) => {
+  if (seconds.length < 3) return;
+  part(section, "hypervolume").hidden = false;
+  const [size, unit] = seconds.at(-1) > 6000 ? [3600, "hours"] : seconds.at(-1) > 100 ? [60, "minutes"] : [1, "seconds"];
+  const trace = {
+    type: "scatter", mode: "lines", x: seconds.map((each) => each / size), y: share, hoverinfo: "x+y",
+    line: { color: COLOURS.blue, shape: "hv" }, fill: "tozeroy", fillcolor: "#0072b214",
+  };
+  draw(plotIn(section, "hypervolume"), [trace], {
+    xaxis: axis(`Training time of the search, summed over runs (${unit})`, { rangemode: "tozero" }),
+    yaxis: axis("Hypervolume (% of the last)", { range: [0, 104] }),
+  });
+};

@@ -67,7 +67,7 @@ def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
         table = table.sort_values([study.cost, "params"])
     elif rule in RULES:
         table = table.sort_values(rule, ascending=False, kind="stable")[:1]
-        remarks = [f"It has the highest {rule} on validation, a figure that choosing by it flatters."]
+        remarks = [f"It has the highest {rule} on validation, so that figure is optimistic."]
     if study.history.study["command"] == "train":
         return [Choice(row, []) for _, row in table.iterrows()]
     return [Choice(row, remarks + _evidence(row)) for _, row in table.iterrows()]

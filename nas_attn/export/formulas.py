@@ -16,7 +16,7 @@ def plain_formulas(source: str) -> str:
     called = _attributes(source)
     while (simpler := next(_steps(source, called), None)) is not None:
         source = simpler
-    return re.sub(r"\n{3,}(?= )", "\n\n", source)
+    return re.sub(r"\n{3,}(?= )", "\n\n", source).replace("):\n\n    def ", "):\n    def ")
 
 
 def _steps(source: str, once_called: set[str]) -> Iterator[str]:

@@ -34,7 +34,7 @@ def write_graphs(
     # The example is saved in the file, so it must not be the user's image. A batch of one would be taken as fixed.
     example = (torch.zeros(2, *shape),)
     dynamic = ({0: torch.export.Dim("batch")},)
-    with converting(*GRAPHS):
+    with converting(*GRAPHS), torch.no_grad():
         program = torch.export.export(predictor.eval(), example, dynamic_shapes=dynamic)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # paths on this machine

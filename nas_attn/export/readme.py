@@ -17,9 +17,9 @@ from nas_attn.study.versions import versions
 from nas_attn.study.workbench import Workbench, normalisation
 
 _FITS = {
-    "crop": "scaled until it covers that size, and cropped to its centre",
+    "crop": "scaled to cover that size, keeping the centre",
     "stretch": "stretched to that size",
-    "pad": "scaled to fit, and centred between black bars",
+    "pad": "scaled to fit between black bars",
 }
 
 _README = """\

@@ -11,7 +11,7 @@ from importlib import import_module
 from itertools import groupby
 from typing import Any
 
-from nas_attn.export.editing import line_span
+from nas_attn.export.editing import line_span, replaced
 from nas_attn.export.formulas import plain_formulas
 
 
@@ -67,7 +67,7 @@ class Slice:
 @cache
 def _contents(module: str) -> tuple[dict[str, tuple[str | None, str]], dict[str, str]]:
     """A module's imports and the text of its definitions, by the names that they bind."""
-    source = plain_formulas(inspect.getsource(import_module(module)))
+    source = _without_class_hints(plain_formulas(inspect.getsource(import_module(module))))
     imports, definitions = {}, {}
     for node in ast.parse(source).body:
         imports |= _bindings(node)
@@ -80,6 +80,20 @@ def _contents(module: str) -> tuple[dict[str, tuple[str | None, str]], dict[str,
             ):
                 definitions[name] = "\n".join(source.split("\n")[line_span(source, node)])
     return imports, definitions
+
+
+def _without_class_hints(source: str) -> str:
+    """A hint such as `type[BasicBlock | Bottleneck]` would bring along a class that the network does not use."""
+    tree = ast.parse(source)
+    classes = {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
+    hints = [node.annotation for node in ast.walk(tree) if isinstance(node, ast.arg) and node.annotation]
+    for hint in sorted(hints, key=lambda each: (each.lineno, each.col_offset), reverse=True):
+        match hint:
+            case ast.Subscript(value=ast.Name(id="type")) if any(
+                getattr(each, "id", "") in classes for each in ast.walk(hint)
+            ):
+                source = replaced(source, hint, "type")
+    return source
 
 
 def _bindings(node: ast.stmt) -> dict[str, tuple[str | None, str]]:

@@ -61,7 +61,9 @@ def _journal(study: Study, runs: list[Record]) -> str:
         if all(each[name] is not None for each in figures.values())
     ]
     objectives = [*objectives, "test_accuracy"] if history.study["train_on"] != "train" else objectives
-    directions = ["maximize" if name.removeprefix("test_") in MAXIMISED else "minimize" for name in objectives]
+    directions: list[Any] = [
+        "maximize" if name.removeprefix("test_") in MAXIMISED else "minimize" for name in objectives
+    ]
     target = optuna.create_study(storage=JournalStorage(backend), study_name=study.name, directions=directions)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         target.set_metric_names(objectives)

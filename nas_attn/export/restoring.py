@@ -93,7 +93,7 @@ def _refuse_if_planted(file: Path, folder: Path) -> None:
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
     ]
     reached = usercode.with_neighbours(file) if file.suffix == ".py" and file.is_file() else [file]
     if inside := [each for each in reached if each.resolve().is_relative_to(folder.resolve())]:

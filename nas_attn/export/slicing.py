@@ -68,7 +68,8 @@ class Slice:
 def _contents(module: str) -> tuple[dict[str, tuple[str | None, str]], dict[str, str]]:
     """A module's imports and the text of its definitions, by the names that they bind."""
     source = _without_class_hints(plain_formulas(inspect.getsource(import_module(module))))
-    imports, definitions = {}, {}
+    imports: dict[str, tuple[str | None, str]] = {}
+    definitions = {}
     for node in ast.parse(source).body:
         imports |= _bindings(node)
         match node:

@@ -1,8 +1,10 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -35,6 +37,23 @@ for folder in sys.argv[2:]:
     ]
     results[folder] = [[script["CLASSES"][index] for index in each.argmax(1)] for each in outputs]
 print(json.dumps(results))
+"""
+
+
+BRANCHING = """
+from torch import nn
+
+class Branching(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+def build(channels, classes):
+    print("building")
+    layers = nn.Conv2d(channels, 8, 3, 2), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU()
+    return Branching(*layers, nn.Flatten(), nn.Linear(32, classes))
+
+def fit(model, seed):
+    return {"accuracy": 77.0, "test_accuracy": 66.0}
 """
 
 
@@ -130,6 +149,27 @@ def test_weights_that_are_not_the_recorded_ones_are_refused(copied, tmp_path, da
         file.write_bytes(content[:header] + bytes(len(content) - header if damage == "zeroed" else 0))
     with pytest.raises(nas_attn.UserError, match="does not give the recorded network"):
         nas_attn.write_export(copied, tmp_path / "out", "accuracy")
+
+
+def test_arrays_a_training_function_and_a_model_that_has_no_graph(tmp_path, capfd):
+    rng = np.random.default_rng(0)
+    images = rng.normal(size=(90, 12, 12, 5)).astype(np.float32)
+    np.savez(tmp_path / "arrays.npz", x=images, y=np.arange(90) % 3)
+    (file := tmp_path / "branching.py").write_text(BRANCHING)
+    settings = {"model": f"{file}:build", "data": str(tmp_path / "arrays.npz"), "training": {"function": f"{file}:fit"}}
+    study = nas_attn.train(settings, out=tmp_path / "study", overrides={"cluster.cpus_per_trial": 1}, progress=False)
+    capfd.readouterr()
+    with pytest.raises(nas_attn.UserError, match=r"data-dependent.*--skip pt2 --skip onnx"):
+        nas_attn.write_export(study, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    (export,) = nas_attn.write_export(study, tmp_path / "out", skip=GRAPHS)
+    assert capfd.readouterr().out == ""
+    assert "77.00% on validation" in export.summary[1] and "training.function" in export.summary[-1]
+
+    np.save(tmp_path / "one.npy", images[0])
+    script = runpy.run_path(str(export.folder / "model.py"))
+    expected = (images[0] - script["MEAN"]) / script["STD"]
+    np.testing.assert_allclose(script["read"](tmp_path / "one.npy")[0].permute(1, 2, 0), expected, atol=1e-5)
 
 
 def test_markdown_shows_text_as_it_is():

@@ -10,6 +10,8 @@ from nas_attn.analysis.confirmation import finished_rounds
 from nas_attn.analysis.study import Recommendation, Study
 from nas_attn.analysis.verdicts import MOST_SEEDS
 
+_LONGEST_NAME = 120
+_CONTROL_CODES = dict.fromkeys([*range(32), *range(127, 160)], " ")
 _METRIC_NAMES = {
     "balanced_accuracy": "balanced accuracy",
     "macro_f1": "macro-F1",
@@ -23,6 +25,11 @@ def amount(number: float) -> str:
         if number >= size * 0.99995:  # which rounds up to 1
             return f"{max(number / size, 1):.4g}{unit}"
     return f"{number:g}"
+
+
+def one_line(text: object) -> str:
+    """Without line breaks, or codes that a terminal would obey."""
+    return " ".join(str(text).translate(_CONTROL_CODES).split())
 
 
 def count(number: int, noun: str) -> str:
@@ -53,18 +60,23 @@ def export_command(study: Study) -> str:
 
 def answer(study: Study) -> tuple[str, list[str]]:
     """A headline, and the sentences that back it."""
+    headline, sentences = _answer(study)
+    return one_line(headline), [one_line(sentence) for sentence in sentences]
+
+
+def _answer(study: Study) -> tuple[str, list[str]]:
     results = study.results().set_index("id", drop=False)
     recommendation = study.recommendation()
     if recommendation is None:
         if (results["runs"] > 0).any():
             return "No trained network meets the constraints.", _incomplete_runs(study)
         errors = [run["error"] for run in study.history.runs.values() if run.get("error")]
-        first = [f"The first failure: {' '.join(error.split())}" for error in errors[:1]]
+        first = [f"The first failure: {error}" for error in errors[:1]]
         return "No run has completed.", [*_incomplete_runs(study), *first]
     pick = results.loc[recommendation.id]
     if study.history.study["command"] == "train":
         both = " on the training and validation splits" * (study.history.study["train_on"] != "train")
-        return f"Trained {_name(pick)}{both}.", [_figures(study, pick), *_incomplete_runs(study)]
+        return f"Trained {_name(study, pick)}{both}.", [_figures(study, pick), *_incomplete_runs(study)]
 
     judged = results[results["verdict"].notna()]
     sentences = [_choice(study, recommendation, pick), _figures(study, pick)]
@@ -76,7 +88,7 @@ def answer(study: Study) -> tuple[str, list[str]]:
             is_pick = pick["id"] in candidates.index
             witness = pick if is_pick else candidates.sort_values("gain", ascending=False).iloc[0]
             if not is_pick:
-                name = witness["architecture"]
+                name = _name(study, witness)
                 sentences.append(f"Against its own plain backbone, the finalist {name} {_comparison(study, witness)}")
             if verdicts == ["inconclusive"] and pd.notna(witness["gain"]):
                 sentences.append(_what_would_decide(study, witness))
@@ -104,18 +116,23 @@ def _headline(study: Study, judged: pd.DataFrame, pick: Any) -> str:
 def _choice(study: Study, recommendation: Recommendation, pick: Any) -> str:
     finished = finished_rounds(study.history)
     if not any(pick["id"] in each.runs for each in finished):
-        return f"Best estimate, unconfirmed: {_name(pick)}. The best score of a search tends to flatter its network."
+        caution = " A search's best scores tend to flatter." * (pick["role"] != "candidate")
+        return f"Best estimate, unconfirmed: {_name(study, pick)}.{caution}"
     near = f"within {_points(finished[-1].record['tolerance'])} of the best"
     if recommendation.conclusive:
-        return f"Recommended: {_name(pick)}. Of the confirmed networks, it is the cheapest shown to be {near}."
-    return f"Best estimate, inconclusive: {_name(pick)}. It is not shown to be {near}."
+        return f"Recommended: {_name(study, pick)}. Of the confirmed networks, it is the cheapest shown to be {near}."
+    return f"Best estimate, inconclusive: {_name(study, pick)}. It is not shown to be {near}."
 
 
-def _name(row: Any) -> str:
-    if row["plain_id"] != row["id"]:
-        return row["architecture"]
-    knobs = row["architecture"].partition("; ")[2]
-    return "the plain backbone" + f" ({knobs})" * bool(knobs)
+def _name(study: Study, row: Any) -> str:
+    record = study.history.architectures[row["id"]]
+    knobs = "".join(f", {knob}={value}" for knob, value in record["backbone"].items())
+    if not record["attention"]:
+        return "the plain backbone" + f" ({knobs[2:]})" * bool(knobs)
+    if len(record["label"]) <= _LONGEST_NAME:
+        return record["label"]
+    types = ", ".join(sorted({spec["type"] for spec in record["attention"].values()}))
+    return f"network {row['id']} ({types} at {count(len(record['attention']), 'site')}{knobs})"
 
 
 def _points(number: float) -> str:
@@ -149,13 +166,11 @@ def _comparison(study: Study, row: Any) -> str:
 
 
 def _what_would_decide(study: Study, row: Any) -> str:
+    premise = "If the difference from its own plain backbone stays as it is"
     if pd.notna(seeds := row["seeds_needed"]):
-        return (
-            f"If that difference holds, about {seeds} seeds would decide it: "
-            f"run the search again with --set confirm.seeds={seeds}."
-        )
+        return f"{premise}, about {seeds} seeds would decide it: run the search again with --set confirm.seeds={seeds}."
     images = count(study.history.study["data"]["images"]["test"], "test image")
-    return f"If that difference holds, even {MOST_SEEDS:,} seeds would not decide it: {images} are too few."
+    return f"{premise}, even {MOST_SEEDS:,} seeds would not decide it on {images}."
 
 
 def _incomplete_runs(study: Study) -> list[str]:

@@ -22,7 +22,7 @@ class Example(BaseModel):
 
 
 class Gate(BaseModel):
-    site: str
+    slot: str
     output: Share | None
     gate: Share | None
 

@@ -4,19 +4,14 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-import pandas as pd
 import yaml
 
 from nas_attn.analysis import wording
 from nas_attn.analysis.confirmation import finished_rounds
 from nas_attn.analysis.study import Study
+from nas_attn.report.formats import records
 from nas_attn.report.insights import Insight, read_insights
 from nas_attn.study.ledger import Record
-
-
-def records(table: pd.DataFrame) -> list[Record]:
-    """Rows of plain Python values, with None for gaps."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 class View:
@@ -52,6 +47,16 @@ class View:
         rows = self._rows(list(found))
         rows.sort(key=lambda row: (row["plain_id"], row["id"] != row["plain_id"]))
         return [(row, found[row["id"]]) for row in rows]
+
+    def slot_label(self, architecture_id: str, slot: str) -> str:
+        """The type and site of the module at this path: the layer it replaced, or a name made from its site's."""
+        record = self.history.architectures[architecture_id]
+        sites = self.history.backbones[record["plain_id"]]["sites"]
+        replaced = {site["name"]: site["module"] for site in sites if site["side"] == "replace"}
+        for name, spec in record["attention"].items():
+            if slot == replaced.get(name, f"attention_slots.at_{name.replace('.', '_')}"):
+                return f"{spec['type']} at {name}"
+        return slot
 
     @property
     def failures(self) -> list[Record]:

@@ -23,7 +23,7 @@ function prepare(data, article) {
   study.select = (id, scroll) => {
     if (!study.byId.has(id)) return;
     for (const listener of study.onSelect) listener(study.byId.get(id));
-    article.querySelector('[data-panel="network"]').scrollIntoView({ block: scroll, behavior: "smooth" });
+    article.querySelector('[data-panel="network"]').scrollIntoView({ block: scroll });
   };
   article.addEventListener("click", (event) => study.select(event.target.closest("[data-network]")?.dataset.network, "start"));
   return study;

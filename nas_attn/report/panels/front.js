@@ -51,7 +51,7 @@ panels.front = (section, study) => {
   const scored = study.networks.filter((network) => network.score != null);
   const references = study.references.map((each) => ({ ...each, score: each.accuracy, e: each.params && each.accuracy / (each.params / 1e6) }));
   const largest = [...scored, ...references].reduce((most, each) => Math.max(most, each.params ?? 0), 0);
-  const bubble = (network) => Math.max((scored.length > 200 ? 16 : 34) * Math.sqrt(network.params / largest), 4);
+  const bubble = (network) => Math.max((scored.length > 200 ? 14 : 30) * Math.sqrt(network.params / largest), 4);
   const pick = study.byId.get(study.recommended);
   const [frontPlot, bubblePlot] = [plotIn(section, "front"), plotIn(section, "efficiency")];
   let cost, front;
@@ -72,13 +72,13 @@ panels.front = (section, study) => {
       const all = shown.filter((network) => kindOf(network, front) === kind);
       const members = thinned(all, x, ranges);
       if (members.length < all.length) section.querySelector("[data-thinned]").hidden = false;
-      const marker = isBubbles ? { color, size: members.map(bubble), opacity: opacity ? 0.4 : 0.8 } : { color, size, opacity };
+      const marker = isBubbles ? { color, size: members.map(bubble), opacity: opacity ? 0.45 : 0.75 } : { color, symbol, size, opacity };
       const hasBars = !isBubbles && members.some((each) => each.margin != null);
-      const bars = hasBars && { error_y: { array: members.map((each) => each.margin), color, thickness: 1, width: 3 } };
-      traces.push(points(members, x, { ...marker, symbol, line: { color: "#fff", width: 0.5 } }, { name: kind, ...bars }));
+      const bars = hasBars && { error_y: { array: members.map((each) => each.margin), color: `${color}66`, thickness: 1.5, width: 0 } };
+      traces.push(points(members, x, { ...marker, line: { color: "#fff", width: 0.5 } }, { name: kind, ...bars }));
     }
     if (pick?.[x] > 0) {
-      const ring = { symbol: "circle-open", color: COLOURS.red, size: isBubbles ? bubble(pick) * 1.4 + 10 : 22, line: { width: 2 } };
+      const ring = { symbol: "circle-open", color: COLOURS.red, size: isBubbles ? bubble(pick) + 10 : 22, line: { width: 2 } };
       traces.push(points([pick], x, ring, { hoverinfo: "skip" }));
     }
     traces.push({

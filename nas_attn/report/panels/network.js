@@ -35,7 +35,7 @@ panels.network = (section, study) => {
     const epochs = Math.max(0, ...[...runs, ...plainRuns].map(({ curve: [first, step, values] }) => first + step * (values.length - 1)));
     part(section, "curves").hidden = !runs.some((run) => run.curve[2].length);
     if (part(section, "curves").hidden) return;
-    for (const [name, column, title] of [["loss", 0, "Training loss"], ["score", 1, `${capital(study.metric)} on validation (%)`]]) {
+    for (const [name, column, title] of [["loss", 0, "Training loss"], ["score", 1, "Validation (%)"]]) {
       const traces = [
         ...curveTraces(plainRuns, column, { color: COLOURS.grey, width: 1.5, dash: "dot" }),
         ...curveTraces(runs, column, { color: COLOURS.blue, width: 1.5 }),

@@ -9,7 +9,7 @@ panels.progress = (section, { progress: { seconds, share } }) => {
     line: { color: COLOURS.blue, shape: "hv" }, fill: "tozeroy", fillcolor: "#0072b214",
   };
   draw(plotIn(section, "hypervolume"), [trace], {
-    xaxis: axis(`Training time of the search, summed over runs (${unit})`, { rangemode: "tozero" }),
-    yaxis: axis("Hypervolume (% of the last)", { range: [0, 104] }),
+    xaxis: axis(`Summed training time (${unit})`, { rangemode: "tozero" }),
+    yaxis: axis("Hypervolume (%)", { range: [0, 104] }),
   });
 };

@@ -1,0 +1,107 @@
+import shlex
+
+import pytest
+
+from nas_attn.analysis.wording import amount, answer, export_command, metric_name
+from tests.report.made_up import MadeUp
+
+PLAIN = [90.0, 90.2, 89.8, 90.0]
+
+
+@pytest.fixture
+def study(tmp_path):
+    return MadeUp(tmp_path / "study").network("se", 104_000, "se").network("eca", 100_010, "eca")
+
+
+def told(study):
+    headline, sentences = answer(study.open())
+    assert "nan" not in " ".join(sentences).lower().split()
+    return headline, " ".join(sentences)
+
+
+def test_a_gain_is_stated_with_its_interval_and_cost(study):
+    headline, text = told(study.confirm(plain=PLAIN, se=[92.0, 92.1, 91.9, 92.0]))
+    row = study.open().results().iloc[0]
+    assert headline == "Attention helps."
+    assert text.startswith("Recommended: se(reduction=4) pre_add@2.")
+    assert f"+2.00 points (interval {row.gain_low:+.2f} to {row.gain_high:+.2f})" in text
+    assert "104k parameters" in text and "4 fresh seeds: better" in text and "would decide" not in text
+
+
+def test_no_gain_is_the_headline_with_the_tolerance_that_was_tested(study):
+    headline, text = told(study.confirm(tolerance=1, plain=PLAIN, se=[90.0, 90.1, 89.9, 90.0], eca=[80, 80.1, 80, 80]))
+    assert headline == "Attention does not help here: no finalist gains more than 1 point."
+    assert text.startswith("Recommended: the plain backbone.") and "the finalist se(" in text
+
+
+def test_the_seeds_needed_are_those_of_the_undecided_finalist(study):
+    headline, text = told(study.confirm(plain=PLAIN, se=[89.0, 91.5, 88.5, 90.5], eca=[80, 80.1, 80, 80]))
+    needed = study.open().results().set_index("id").loc["se", "seeds_needed"]
+    assert headline == "This study cannot tell whether attention helps."
+    assert text.endswith(f"--set confirm.seeds={needed}.")
+
+
+def test_too_few_images_are_named(tmp_path):
+    study = MadeUp(tmp_path / "s", test_images=50).network("se", 104_000, "se")
+    assert "would not decide it on 50 test images" in told(study.confirm(plain=PLAIN, se=[90.1, 90.2, 90, 90.1]))[1]
+
+
+def test_a_wider_plain_backbone_that_does_better_is_in_the_headline(study):
+    study.network("wide", 104_000, backbone={"width": 1.02})
+    headline, text = told(study.confirm("wide", plain=PLAIN, se=[92, 92.1, 91.9, 92], wide=[95, 95.1, 95, 95]))
+    assert headline == "Attention helps, but a plain backbone of the same cost does better."
+    assert "Recommended: the plain backbone (width=1.02)" in text and "same cost: -3.02 points" in text
+
+
+def test_a_diverged_seed_is_said_to_count_as_zero(study):
+    _, text = told(study.confirm(plain=PLAIN, se=[92.0, "diverged", 91.9, 92.0]))
+    assert "counts 1 run that did not complete as 0" in text and "Of 8 runs: 1 diverged." in text
+
+
+def test_a_failed_plain_backbone_leaves_nothing_to_compare(study):
+    headline, text = told(study.confirm(plain=["failed", "failed"], se=[92.0, 92.1]))
+    assert "cannot tell" in headline and "cannot be judged" in text and "decide" not in text
+
+
+def test_nothing_is_claimed_before_a_round_is_finished(study):
+    headline, text = told(study.run("plain", 80.0).run("se", 95.0))
+    assert headline.endswith("no network with attention has been confirmed.")
+    assert text.startswith("Best estimate, unconfirmed: se(") and "In its one complete run" in text
+    headline, text = told(study.confirm(plain=PLAIN, se=[95.0, 95.1, 95.0, "unfinished"]))
+    assert headline.endswith("confirmation is unfinished.") and "still running" in text and "interval" not in text
+
+
+def test_without_a_complete_run(study):
+    assert told(study) == ("No run has completed.", "")
+    study.run("plain", status="failed", error="Oops\n\x1b[2Jtwo lines").run("se", status="stopped")
+    assert told(study)[1] == "Of 2 runs: 1 failed, 1 stopped. The first failure: Oops [2Jtwo lines"
+
+
+def test_constraints_that_nothing_meets(tmp_path):
+    study = MadeUp(tmp_path / "s", {"constraints.params": 10}).run("plain", 90.0)
+    assert told(study)[0] == "No trained network meets the constraints."
+
+
+def test_training_with_the_validation_split_claims_no_validation_score(tmp_path):
+    study = MadeUp(tmp_path / "s", command="train", train_on="train+val").run("plain", test_accuracy=91.0)
+    headline, text = told(study)
+    assert headline == "Trained the plain backbone on the training and validation splits."
+    assert "91.00% on test" in text and "validation" not in text and "E =" not in text
+
+
+def test_a_long_label_is_summed_up(study):
+    study.network("long", 200_000, "cbam", label="cbam; " * 40).run("long", 90.0)
+    assert "network long (cbam at 1 site)." in told(study)[1]
+
+
+def test_the_export_command_survives_a_shell(tmp_path):
+    study = MadeUp(tmp_path / "it's $(a) study; ls").open()
+    assert shlex.split(export_command(study))[2] == str(study.folder)
+
+
+def test_names_of_metrics_and_amounts(study):
+    opened = study.open()
+    for metric, name in {"macro_f1": "macro-F1", "map50": "mAP@0.5", "own.py:auc": "auc"}.items():
+        opened.history.study["settings"]["training"]["metric"] = metric
+        assert metric_name(opened) == name
+    assert [amount(each) for each in (999, 75_002, 999_990, 1.51e6, 2e9)] == ["999", "75k", "1M", "1.51M", "2G"]

@@ -1,0 +1,175 @@
+"""The page in headless Chromium, offline. A console error, or a request for anything else, fails a test."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from playwright.sync_api import expect, sync_playwright
+
+from nas_attn.driver.commands import search
+from nas_attn.report.page import write_report
+from nas_attn.study.loading import load_settings
+from nas_attn.training.insight import thumbnail
+from tests.report.made_up import MadeUp, usual
+
+FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+FRONT = "document.querySelector('[data-plot=front]')"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, "--no-first-run"])
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    context, trouble = browser.new_context(offline=True, reduced_motion="reduce"), []
+    path = tmp_path / "page.html"
+
+    def show(studies, width=1280):
+        write_report(studies, str(path))
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 800})
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(error.stack))
+        page.on("request", lambda request: request.url != path.as_uri() and trouble.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("article[data-ready]")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    yield show
+    context.close()
+    assert trouble == []
+
+
+def point_at(page, x, y, plot="front"):
+    node = page.locator(f"[data-plot={plot}]").first
+    node.scroll_into_view_if_needed()
+    place = """(node, [x, y]) => {
+        const {xaxis, yaxis} = node._fullLayout, {left, top} = node.getBoundingClientRect();
+        return [left + xaxis._offset + xaxis.d2p(x), top + yaxis._offset + yaxis.d2p(y)];
+    }"""
+    position = node.evaluate(place, [x, y])
+    page.mouse.move(*position)
+    expect(node.locator(".hovertext")).to_be_visible()
+    return position
+
+
+def front_line(page):
+    return page.evaluate(f"{FRONT}.data.find(trace => trace.line?.shape === 'hv').customdata")
+
+
+def test_switching_clicking_sorting_and_filtering(show, tmp_path):
+    made = usual(tmp_path / "s", {"references": [{"name": "A paper", "accuracy": 93, "params": "1M"}]}, rungs=[1])
+    for name, latency in {"plain": 2.0, "se": 1.0}.items():
+        made.ledger.append("latency", id=name, latency=latency)
+    page = show(made.open())
+    expect(page.locator("h1")).to_have_text("Attention helps.")
+    expect(page.locator("[data-plot=front]")).to_contain_text("A paper")
+    assert front_line(page) == ["eca", "plain", "se"]
+    for x, y in page.evaluate(f"{FRONT}.data.filter(trace => trace.line?.dash === 'dot').map(({{x, y}}) => [x, y])"):
+        assert y[0] / x[0] == pytest.approx(y[-1] / x[-1])
+
+    page.mouse.click(*point_at(page, 300_000, 87))
+    expect(page.locator("[data-part=name]")).to_have_text("cbam(reduction=4) pre_add@2")
+    expect(page.locator(".diagram li", has_text="stage 2").locator(".module")).to_have_text("cbamreduction 4")
+    assert page.evaluate("document.querySelector('[data-plot=score]').data.at(-1).y") == [78, 85, 87]
+
+    for cost, front in {"MACs": ["plain", "se"], "Latency (ms)": ["se"]}.items():
+        page.locator("[data-panel=front]").get_by_role("button", name=cost).click()
+        expect(page.locator("[data-plot=front] .xtitle")).to_have_text(cost)
+        assert front_line(page) == front
+
+    rows = page.locator("[data-panel=table] tbody tr")
+    for first in ("cbam", "eca"):
+        page.click("[data-sort=params]")
+        expect(rows.first).to_contain_text(first)
+    page.fill("input", "FAILED")
+    expect(rows).to_have_count(1)
+    page.get_by_role("button", name="Runs", exact=True).first.click()
+    expect(rows).to_contain_text("shapes differ")
+    rows.locator(".link").click()
+    expect(page.locator("[data-part=tags]")).to_contain_text("failed")
+
+    progress = page.inner_text("[data-panel=progress]")
+    for words in ("1 failed", "1 diverged", "1 stopped", "1 unfinished", "loss is not finite", "Early stopping"):
+        assert words in progress
+    expect(page.locator(".map [data-tone=worse]")).to_contain_text("−2.50 to −0.50")
+    expect(page.locator(".map tr", has_text="eca")).to_have_text("eca not tried not tried", use_inner_text=True)
+
+
+def test_a_studys_text_stays_text(show, tmp_path):
+    text = '</script><script>window.ran=1</script><img src=x.png><a href="x.html">a_b%</a>'
+    overrides = {"name": text, "references": [{"name": text, "accuracy": 93, "params": 1e6}]}
+    made = usual(tmp_path / "<b>s", overrides, classes=[text, text], notes=[text])
+    made.network("odd", 500_000, text, label=text).run("odd", 80.0, device=text).run("odd", status="failed", error=text)
+    example = {"image": thumbnail(torch.zeros(4, 4, 1)), "label": 0, "guess": 1, "confidence": 1, "heat": [[0, 100]]}
+    insights = {
+        "se": {"examples": [example], "gates": [{"slot": text, "gate": 0, "output": None}], "error": text},
+        "plain": {"examples": [example | {"image": 'x" onerror="window.ran=1'}]},
+    }
+    (made.folder / "insights").mkdir()
+    for name, insight in insights.items():
+        (made.folder / f"insights/{name}.json").write_text(json.dumps(insight))
+    page = show(made.open())
+    position = point_at(page, 500_000, 80)
+    expect(page.locator("[data-plot=front] .hovertext")).to_contain_text(text)
+    page.mouse.click(*position)
+    for place in (".eyebrow", "[data-part=name]", ".module", "[data-plot=front]", ".gallery", ".gates", ".notice"):
+        expect(page.locator(place).first).to_contain_text(text)
+    expect(page.locator("[data-panel=gradcam]")).to_contain_text("insights/plain.json is damaged")
+    expect(page.locator(".gates .tag")).to_have_text("constant")
+    assert page.locator("a, img:not([src^='data:image/png'])").count() == 0 and not page.evaluate("window.ran")
+
+
+def test_odd_studies_compared_on_a_phone(show, tmp_path):
+    failed = MadeUp(tmp_path / "failed").run("plain", status="failed", error="Oops " * 100)
+    trained = MadeUp(tmp_path / "trained", command="train", train_on="train+val")
+    trained.run("plain", phase="train", test_accuracy=70.0, curve=[(1.0, None)])
+    made = [failed, MadeUp(tmp_path / "one").run("plain", 90.0), trained, MadeUp(tmp_path / "empty")]
+    page = show([each.open() for each in made], width=390)
+    expect(page.locator("#comparison .notice")).to_contain_text("scored split")
+    for index, words in enumerate(["No run has completed", "cannot tell", "Trained the plain", "No run has completed"]):
+        page.locator("nav button").nth(index).click()
+        expect(page.locator("article[data-ready]:visible h1")).to_contain_text(words)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.mouse.click(*point_at(page, 100_000, 70, "fronts"))
+    expect(page.locator("article:visible [data-plot=front] .ytitle")).to_have_text("Accuracy on test (%)")
+
+
+def test_a_crowd_is_thinned_until_zoomed_and_its_table_has_pages(show, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    made = MadeUp(tmp_path / "s").run("plain", 99.0)
+    for number in range(1000):
+        made.network(f"n{number}", 200_000 + 10 * number, "se").run(f"n{number}", 80 + number % 50 / 100)
+    page = show(made.open())
+    drawn = f"{FRONT}.data.find(trace => trace.name === 'other').x.length"
+    assert page.evaluate(drawn) < 50
+    page.evaluate(f"Plotly.relayout({FRONT}, {{'xaxis.range': [Math.log10(199999), Math.log10(204995)]}})")
+    page.wait_for_timeout(100)
+    assert page.evaluate(drawn) == 500
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator("[data-part=range]")).to_have_text("21–40 of 1001")
+
+
+def test_a_real_study_shows_its_insights_and_a_file_that_repeats_it(show, tmp_path):
+    overrides = {"cluster.runner": "local", "cluster.cpus_per_trial": 1, "training.epochs": 1, "confirm.seeds": 2}
+    overrides |= {"data.max_train": 200, "data.max_val": 50, "data.max_test": 50, "search.trials": 0}
+    overrides |= {"candidates": [{"attention": {"stage1.block1.pre_add": "se", "stem": "eca"}}]}
+    study = search("quickstart", tmp_path / "s", overrides, progress=False)
+    page = show(study)
+    expect(page.locator(".gallery canvas")).to_have_count(12)
+    assert page.evaluate("document.querySelector('.gallery canvas').getContext('2d').getImageData(9, 9, 1, 1).data[3]")
+    assert page.evaluate("[...document.querySelectorAll('.gallery img')].every(image => image.naturalWidth === 28)")
+    expect(page.locator(".gates")).to_contain_text("se at stage1.block1.pre_add")
+    expect(page.locator(".diagram li", has_text="stem").locator(".module")).to_contain_text("eca")
+
+    (tmp_path / "study.yaml").write_text(page.text_content("[data-file='study.yaml']"), encoding="utf-8")
+    again = load_settings(tmp_path / "study.yaml").model_dump(mode="json")
+    assert again | {"cluster": None} == study.history.study["settings"] | {"cluster": None}

@@ -116,7 +116,9 @@ def _headline(study: Study, judged: pd.DataFrame, pick: Any) -> str:
 def _choice(study: Study, recommendation: Recommendation, pick: Any) -> str:
     finished = finished_rounds(study.history)
     if not any(pick["id"] in each.runs for each in finished):
-        caution = " A search's best scores tend to flatter." * (pick["role"] != "candidate")
+        caution = " A search's best scores tend to flatter." * (
+            pick["role"] != "candidate" and len(study.history.runs) > 1
+        )
         return f"Best estimate, unconfirmed: {_name(study, pick)}.{caution}"
     near = f"within {_points(finished[-1].record['tolerance'])} of the best"
     if recommendation.conclusive:

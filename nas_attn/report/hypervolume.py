@@ -17,7 +17,8 @@ def progress(study: Study) -> dict[str, list[float]]:
     the study, costs logarithmically, and the reference point lies a tenth of that range beyond the worst.
     """
     history, results = study.history, study.results()
-    spent, found_at = 0.0, {}
+    spent = 0.0
+    found_at: dict[str, float] = {}
     for run in (history.runs[number] for event, number in history.order if event == "finish"):
         if run["phase"] in ("baseline", "search"):
             spent += run["seconds"]

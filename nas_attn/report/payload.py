@@ -33,7 +33,7 @@ def payload(view: View) -> dict[str, Any]:
         "conclusive": view.recommendation and view.recommendation.conclusive,
         "networks": _columns(results.assign(**_plotted(view)))
         | {key: [record[key] for record in architectures] for key in ("attention", "backbone")},
-        "runs": _columns(view.study.runs())
+        "runs": _columns(view.study.runs().drop(columns="node"))
         | {"curve": [_curve(run, _MOST_CURVE_POINTS if run["phase"] == "confirm" else points) for run in runs]},
         "sites": {
             name: [{key: site[key] for key in _SITE_FIELDS} for site in record["sites"]]

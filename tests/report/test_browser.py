@@ -75,6 +75,7 @@ def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     assert front_line(page) == ["eca", "plain", "se"]
     for x, y in page.evaluate(f"{FRONT}.data.filter(trace => trace.line?.dash === 'dot').map(({{x, y}}) => [x, y])"):
         assert y[0] / x[0] == pytest.approx(y[-1] / x[-1])
+    expect(page.locator("[data-plot=front] .annotation-text")).to_have_count(4)
 
     page.mouse.click(*point_at(page, 300_000, 87))
     expect(page.locator("[data-part=name]")).to_have_text("cbam(reduction=4) pre_add@2")

@@ -47,7 +47,7 @@ const logAxis = (title, values, room) => axis(title, { type: "log", range: padde
 
 function logTicks(values) {
   const [low, high] = padded(values, true);
-  return { tickangle: 0, nticks: 6, tickformat: "~s", ...(high < 3 && { tickformat: "~g" }), ...(high - low > 0.9 && high - low < 3 && { dtick: "D2" }) };
+  return { tickangle: 0, nticks: innerWidth < 760 ? 4 : 6, tickformat: "~s", ...(high < 3 && { tickformat: "~g" }), ...(high - low > 0.9 && high - low < 3 && { dtick: "D2" }) };
 }
 
 /** The feasible networks that no other beats in both score and this cost, cheapest first. */

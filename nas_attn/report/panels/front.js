@@ -33,15 +33,19 @@ function thinned(networks, x, { xaxis, yaxis }) {
 function equalEfficiency({ xaxis, yaxis }) {
   const [[left, right], top] = [xaxis.range, yaxis.range[1]];
   const bottom = Math.max(yaxis.range[0], top / 100);
-  const through = (share) => Number(((top * 1e6) / 10 ** (left + share * (right - left))).toPrecision(2));
-  const levels = [...new Set([0.15, 0.4, 0.65, 0.9].map(through))];
+  // Through points of the falling diagonal, so the curves spread out whether they run steep or flat.
+  const through = (share) => ((top - share * (top - bottom)) * 1e6) / 10 ** (left + share * (right - left));
+  const digits = Math.min(Math.max(Math.ceil(1 - Math.log10(through(0) / through(1) - 1)) + 1, 2), 8) || 2;
+  const levels = [...new Set([0.2, 0.4, 0.6, 0.8].map((share) => Number(through(share).toPrecision(digits))))];
+  // Just inside the edge, since Plotly drops a label that is a rounding error outside.
+  const exit = (level) => Math.min(Math.log10((top / level) * 1e6), right) - (right - left) * 1e-6;
   const scores = Array.from({ length: 25 }, (_, step) => bottom + ((top - bottom) * step) / 24);
   const traces = levels.map((level) => ({
     type: "scatter", mode: "lines", hoverinfo: "skip", line: { color: "#b8c1cb", dash: "dot", width: 1 },
     x: scores.map((score) => (score / level) * 1e6), y: scores,
   }));
   const annotations = levels.map((level) => ({
-    x: Math.log10((top / level) * 1e6), y: top, text: `E ${level}`, showarrow: false, yanchor: "top", xanchor: "right",
+    x: exit(level), y: (level * 10 ** exit(level)) / 1e6, text: `E ${level}`, showarrow: false, yanchor: "top", xanchor: "right",
     font: { size: 10, color: "#6b7684" },
   }));
   return [traces, annotations];

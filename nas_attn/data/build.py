@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,21 @@ from nas_attn.data.dataset import MANIFEST, SPLITS, array_path
 from nas_attn.data.form import Form
 from nas_attn.data.listing import Listing, counted, some
 from nas_attn.data.scan import Scan, decode_all, scan_all
-from nas_attn.data.selection import select
+from nas_attn.data.selection import Selection
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError
 
 CHUNK_BYTES = 1 << 20
+Select = Callable[[Listing, Scan, Form, DataSettings], Selection]
 
 
-def build(listing: Listing, settings: DataSettings, folder: Path, progress: Progress) -> dict[str, Any]:
+def build(listing: Listing, select: Select, settings: DataSettings, folder: Path, progress: Progress) -> dict[str, Any]:
     """Fill `folder` and return its manifest."""
     spool = folder.with_name("spool")
     # Duplicates are found among all images, but a subset of a huge source should not need the disk for all of it.
     spool_all = settings.max_train is None
     form, scan = scan_all(listing, settings, spool if spool_all else None, progress)
-    selection = select(listing, scan, settings)
+    selection = select(listing, scan, form, settings)
     records = selection.indices
     if not spool_all:
         wanted = np.sort(np.concatenate(list(records.values())))

@@ -42,13 +42,7 @@ def number_classes(
         names = {label: spelling[name] for label, name in names.items()}
         classes = sorted(set(names.values()), key=(lambda name: (int(name), name)) if numeric else None)
     position = {name: index for index, name in enumerate(classes)}
-    indices = np.array([position[names[label]] for label in labels], np.int64)
-    if indices.min() == indices.max():
-        raise UserError(
-            f"every readable image of {settings.source} is of the class {classes[indices[0]]!r}. "
-            "A classifier needs at least two classes."
-        )
-    return classes, indices
+    return classes, np.array([position[names[label]] for label in labels], np.int64)
 
 
 def _tidy(label: str) -> str:

@@ -66,8 +66,15 @@ def fit(image: Image.Image, size: tuple[int, int], resize: str) -> Image.Image:
     if resize != "pad":
         raise ValueError(f"resize must be crop, stretch or pad, not {resize!r}")
     # ImageOps.pad fails on a strip so thin that a side rounds to nothing.
-    scale = min(width / image.width, height / image.height)
-    inner = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    corner, inner = window((image.height, image.width), size, resize)
     canvas = Image.new(image.mode, (width, height))
-    canvas.paste(image.resize(inner, Image.Resampling.BILINEAR), ((width - inner[0]) // 2, (height - inner[1]) // 2))
+    canvas.paste(image.resize(inner, Image.Resampling.BILINEAR), corner)
     return canvas
+
+
+def window(own: tuple[int, int], size: tuple[int, int], resize: str) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The (left, top) and (width, height) at which padding or stretching to `size` puts an image of size `own`."""
+    height, width = size
+    scale = min(width / own[1], height / own[0])
+    inner = (max(1, round(own[1] * scale)), max(1, round(own[0] * scale))) if resize == "pad" else (width, height)
+    return ((width - inner[0]) // 2, (height - inner[1]) // 2), inner

@@ -59,7 +59,7 @@ def choose_form(seen: Collection[Traits], settings: DataSettings) -> Form:
     ranges = [traits.levels for traits in seen if traits.levels] or [FULL_16_BITS]
     levels = min(black for black, _ in ranges), max(white for _, white in ranges)
     dtype = "uint8" if all(traits.eight_bit for traits in seen) else "float32"
-    return Form(size, channels, dtype, settings.resize, levels)
+    return Form(size, channels, dtype, settings.resize or "crop", levels)
 
 
 def traits_of(image: Image.Image | np.ndarray) -> Traits:

@@ -25,7 +25,7 @@ class Indexed(Protocol):
 @dataclass
 class Listing:
     images: Indexed  # paths (a list of str), H×W×C arrays or Pillow images
-    labels: Indexed  # class names
+    labels: Indexed  # class names, or annotations for detection
     splits: Sequence[int]  # TRAIN wherever the source does not say
     name: Callable[[int], str]  # how a note refers to an image
     groups: Sequence[str] | None = None  # "" for an image in no group
@@ -81,4 +81,4 @@ def some(names: Iterable[str], limit: int = 10) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")

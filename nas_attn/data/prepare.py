@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from nas_attn.data import cache
-from nas_attn.data.build import build
+from nas_attn.data.build import Select, build
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.listing import Source
-from nas_attn.data.settings import BUILT_IN, DataSettings
+from nas_attn.data.selection import select
+from nas_attn.data.settings import BUILT_IN, VOC2007, DataSettings
 from nas_attn.errors import UserError, unknown
 from nas_attn.usercode import is_reference
 
@@ -23,9 +24,13 @@ READERS = {".csv": "table", ".tsv": "table", ".txt": "table", ".npz": "arrays"}
 
 
 def prepare(settings: DataSettings, *, progress: bool = True) -> Dataset:
+    """Images with one class each."""
+    return cached_or_built(_find(settings), select, settings, progress)
+
+
+def cached_or_built(source: Source, choose: Select, settings: DataSettings, progress: bool) -> Dataset:
     """Decode and split the source, unless the cache has it from the same files and settings."""
-    source = _find(settings)
-    key = hashlib.sha256(ascii((VERSION, settings.model_dump())).encode()).hexdigest()[:20]
+    key = hashlib.sha256(ascii((VERSION, choose.__name__, settings.model_dump())).encode()).hexdigest()[:20]
     stamp = None if source.watched is None else _stamp(source.watched)
     try:
         if dataset := _cached(key, stamp):
@@ -34,7 +39,7 @@ def prepare(settings: DataSettings, *, progress: bool = True) -> Dataset:
             if dataset := _cached(key, stamp):  # made by the process that we waited for
                 return dataset
             with _bars(progress) as bars:
-                manifest = build(source.read(scratch, bars), settings, scratch / "built", bars)
+                manifest = build(source.read(scratch, bars), choose, settings, scratch / "built", bars)
             _lease = cache.publish(scratch / "built", key, stamp, manifest["fingerprint"], manifest["notes"])
             return Dataset.open(cache.area("datasets") / manifest["fingerprint"], manifest["notes"])
     except OSError as error:
@@ -46,6 +51,8 @@ def prepare(settings: DataSettings, *, progress: bool = True) -> Dataset:
 
 def _find(settings: DataSettings) -> Source:
     path = Path(settings.source)
+    if settings.source == VOC2007 or (path.is_file() and path.suffix.lower() in (".json", ".yaml", ".yml")):
+        raise UserError(f"data.source: {settings.source} can only hold boxes; add `task: detection` to the study")
     if settings.source in BUILT_IN:
         reader = "named"
     elif is_reference(settings.source):
@@ -65,19 +72,21 @@ def _find(settings: DataSettings) -> Source:
         raise UserError(
             f"data.source: there is no folder {path}, and it is an {unknown('data set', path.name, BUILT_IN)}"
         )
-    _refuse_idle_settings(settings, reader)
+    refuse_idle_settings(settings, reader)
     try:
         return import_module(f"nas_attn.data.readers.{reader}").find(settings)
     except OSError as error:
         raise UserError(f"data.source: {error}") from error
 
 
-def _refuse_idle_settings(settings: DataSettings, reader: str) -> None:
+def refuse_idle_settings(settings: DataSettings, reader: str) -> None:
     """Ignoring `group_column` on a folder, say, would let the user believe that groups are kept together."""
-    of_tables = ("path_column", "label_column", "split_column", "group_column", "encoding")
+    of_tables = ("path_column", "label_column", "split_column", "group_column")
     for keys, readers, kind in (
         (of_tables, ("table",), "a CSV file"),
-        (("root",), ("named", "table"), "a named data set or a CSV file"),
+        (("encoding",), ("table", "boxes"), "a CSV file or YOLO's text files"),
+        (("root",), ("named", "table", "boxes"), "a named data set, a CSV file or detection"),
+        (("format",), ("boxes",), "detection"),
         (("layout",), ("arrays", "function"), "arrays or tensors"),
     ):
         for key in keys:

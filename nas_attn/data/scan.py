@@ -30,6 +30,7 @@ UNREADABLE = b"\0" * 16
 @dataclass
 class Scan:
     digests: list[bytes] = field(default_factory=list)  # of the stored pixels, one for each image
+    sizes: dict[int, tuple[int, int]] = field(default_factory=dict)  # position -> upright height and width
     seen: Counter[Traits] = field(default_factory=Counter)
     failures: dict[int, str] = field(default_factory=dict)  # position -> why it cannot be read
 
@@ -75,6 +76,7 @@ def decode_all(
         for part in parts:
             scan.digests += part.digests
             scan.seen.update(part.seen)
+            scan.sizes |= part.sizes
             scan.failures |= part.failures
             progress.advance(task, len(part.digests))
     return scan
@@ -115,6 +117,7 @@ def _decode_chunk(form: Form | None, spool: Path | None, start: int, images: Ite
                 scan.digests.append(UNREADABLE)
                 continue
             scan.seen[traits] += 1
+            scan.sizes[position] = traits.size
             scan.digests.append(hashlib.sha256(pixels).digest()[:16])
             if out:
                 out.seek(position * len(pixels))

@@ -6,6 +6,7 @@ import numpy as np
 
 from nas_attn.data.classes import number_classes
 from nas_attn.data.dataset import SPLITS
+from nas_attn.data.form import Form
 from nas_attn.data.listing import TEST, TRAIN, VAL, Listing, counted, some
 from nas_attn.data.scan import Scan
 from nas_attn.data.settings import DataSettings
@@ -21,11 +22,27 @@ class Selection:
     notes: list[str]
 
 
-def select(listing: Listing, scan: Scan, settings: DataSettings) -> Selection:
+def select(listing: Listing, scan: Scan, form: Form, settings: DataSettings) -> Selection:
+    """For classification."""
     readable = [index for index in range(len(listing.splits)) if index not in scan.failures]
     own_splits = [listing.splits[index] for index in readable]
     classes, labels = number_classes([listing.labels[i] for i in readable], own_splits, listing.classes, settings)
+    if labels.min() == labels.max():
+        raise UserError(
+            f"every readable image of {settings.source} is of the class {classes[labels[0]]!r}. "
+            "A classifier needs at least two classes."
+        )
+    selection = divide(listing, scan, settings, readable, classes, labels)
+    sizes = np.stack([np.bincount(selection.labels[name], minlength=len(classes)) for name in SPLITS])
+    selection.notes += gaps(classes, sizes, "image", made={VAL, TEST}.difference(own_splits))
+    return selection
 
+
+def divide(
+    listing: Listing, scan: Scan, settings: DataSettings, readable: list[int], classes: list[str], labels: np.ndarray
+) -> Selection:
+    """Split the `readable` images so that each split has `labels`, one for each of them, in proportion."""
+    own_splits = [listing.splits[index] for index in readable]
     # Ordering by content makes the result independent of file names and of the order of rows.
     order = np.lexsort((labels, np.array([scan.digests[index] for index in readable], "S16")))
     indices, labels, given = np.array(readable)[order], labels[order], np.array(own_splits)[order]
@@ -61,7 +78,6 @@ def select(listing: Listing, scan: Scan, settings: DataSettings) -> Selection:
             raise UserError(f"data.max_{name} is {limit}, fewer than one image for each of the {present} classes")
         members = members[subset(labels[members], limit, np.random.default_rng([settings.seed, 1 + split]))]
         selection.indices[name], selection.labels[name] = indices[members], labels[members]
-    selection.notes += _gaps(selection, made=set(fractions))
     return selection
 
 
@@ -97,15 +113,14 @@ def _leaks(
     return notes
 
 
-def _gaps(selection: Selection, made: set[int]) -> list[str]:
-    """Name the classes that a split lacks."""
-    counts = np.stack([np.bincount(selection.labels[name], minlength=len(selection.classes)) for name in SPLITS])
+def gaps(classes: list[str], counts: np.ndarray, noun: str, made: set[int]) -> list[str]:
+    """Name the classes that a split lacks. `counts` is by split and class."""
     totals = counts.sum(axis=0)
     notes = []
     for split, name in enumerate(SPLITS):
         lacking = np.flatnonzero((counts[split] == 0) & (totals > 0))
         if len(lacking):
-            names = some((f"{selection.classes[c]} ({counted(totals[c], 'image')})" for c in lacking), 30)
+            names = some((f"{classes[c]} ({counted(totals[c], noun)})" for c in lacking), 30)
             cause = f"Too small to split, so not in {name}" if split in made else f"Not in the {name} split"
             effect = "The network cannot learn these classes." if split == TRAIN else "Its score leaves them out."
             notes.append(f"{cause}: {names}. {effect}")

@@ -8,6 +8,7 @@ from nas_attn.errors import UserError
 from nas_attn.section import Section
 
 SAMPLE = "fashion-mnist-sample"
+VOC2007 = "voc2007"
 BUILT_IN: dict[str, str] = {
     SAMPLE: "13,000 Fashion-MNIST images inside the package: 28×28 grey, 10 classes, no download",
     "fashion-mnist": "70,000 images of clothing: 28×28 grey, 10 classes",
@@ -15,6 +16,7 @@ BUILT_IN: dict[str, str] = {
     "cifar100": "60,000 photographs: 32×32 colour, 100 classes",
     "stl10": "13,000 labelled photographs: 96×96 colour, 10 classes",
     "tiny-imagenet": "110,000 labelled photographs: 64×64 colour, 200 classes",
+    VOC2007: "9,963 photographs with boxes, for detection: 20 classes",
 }
 
 Side = Annotated[int, Field(ge=1, le=8192)]
@@ -28,7 +30,7 @@ class DataSettings(Section):
 
     image_size: Side | tuple[Side, Side] | None = Field(None, description="One side, or [height, width]")
     channels: Count | None = Field(None, description="Default: 1 if every image is grey, 3, or an array's own")
-    resize: Literal["crop", "stretch", "pad"] = Field("crop", description="How an image of another shape is fitted")
+    resize: Literal["crop", "stretch", "pad"] | None = Field(None, description="Default: crop, or pad for detection")
 
     val_fraction: Fraction | None = Field(None, description="Share held out if there is no validation split")
     test_fraction: Fraction | None = Field(None, description="Share held out if there is no test split")
@@ -41,9 +43,10 @@ class DataSettings(Section):
     label_column: str | None = Field(None, description="CSV: the column of labels")
     split_column: str | None = Field(None, description="CSV: the column that says train, val or test")
     group_column: str | None = Field(None, description="CSV: rows that share this value stay in one split")
-    encoding: str | None = Field(None, description="CSV: the text encoding, if it is not UTF-8")
+    encoding: str | None = Field(None, description="CSV and YOLO: the text encoding, if it is not UTF-8")
     ignore_case: bool | None = Field(None, description="Whether labels such as Cat and cat are one class")
     layout: Literal["NHWC", "NCHW"] | None = Field(None, description="Arrays: the order of axes, if it is ambiguous")
+    format: Literal["voc", "coco", "yolo"] | None = Field(None, description="Detection: if a folder holds several")
 
     @model_validator(mode="after")
     def _leave_images_to_train_on(self) -> Self:

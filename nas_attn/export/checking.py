@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +13,7 @@ import torch
 
 from nas_attn.errors import UserError
 from nas_attn.export.graphs import Predictor, converting
+from nas_attn.export.tasks import KINDS, ExportKind
 from nas_attn.study.workbench import Workbench
 
 IMAGES = 32
@@ -34,20 +36,21 @@ def check(folder: Path, predictor: Predictor, bench: Workbench, formats: Collect
     inputs = bench.data.normalise(torch.from_numpy(images).to(bench.device)).cpu().contiguous()
     with torch.no_grad():
         expected = predictor(inputs).numpy()
-    differences = {"model.py": _difference("model.py", _through_script(folder, images), expected)}
+    compare = partial(_difference, KINDS[bench.settings.task])
+    differences = {"model.py": compare("model.py", _through_script(folder, images), expected)}
     for name in formats:
         file = f"model.{name}"
         with converting(name), torch.no_grad():
             run = _LOADERS[name](folder / file)
-            differences[file] = max(_difference(file, run(inputs[:size]), expected[:size]) for size in (1, IMAGES))
+            differences[file] = max(compare(file, run(inputs[:size]), expected[:size]) for size in (1, IMAGES))
     return differences
 
 
-def _difference(file: str, outputs: np.ndarray, expected: np.ndarray) -> float:
+def _difference(kind: ExportKind, file: str, outputs: np.ndarray, expected: np.ndarray) -> float:
     if outputs.shape != expected.shape:
         raise UserError(f"{file} gives the shape {outputs.shape}, but the trained model {expected.shape}")
-    difference = float(np.abs(outputs - expected).max())
-    if not difference <= TOLERANCE * np.abs(expected).max():
+    tolerance = TOLERANCE * float(np.abs(expected).max())
+    if not (difference := kind.difference(outputs, expected, tolerance)) <= tolerance:
         raise UserError(
             f"{file} differs from the trained model by up to {difference:.3g}, so nothing was exported. A model's "
             "output in evaluation mode must follow from its input and its state_dict alone"

@@ -38,7 +38,7 @@ python model.py {example}
 import model
 
 inputs = model.read("{example}")
-print(model.describe(model.predict(model.build(), inputs)[0]))
+print(model.describe(model.predict(model.build(), inputs)[0]{file}))
 ```
 
 {files}
@@ -97,7 +97,9 @@ def summary(study: Study, choice: Choice, trained: Trained) -> list[str]:
 
 
 def write_readme(folder: Path, name: str, lines: list[str], differences: dict[str, float], bench: Workbench) -> None:
-    dataset, kind, library = bench.data.dataset, KINDS[bench.settings.task], bench.settings.model.name.partition(":")[0]
+    dataset, kind, model = bench.data.dataset, KINDS[bench.settings.task], bench.settings.model
+    libraries = {str(each).partition(":")[0] for each in (model.name, model.knobs.get("backbone"))}
+    packages = {*kind.packages, *libraries & {"torchvision", "timm"}}
     pictures = holds_pictures(dataset)
     if pictures:
         reading = (
@@ -111,8 +113,9 @@ def write_readme(folder: Path, name: str, lines: list[str], differences: dict[st
     text = _README.format(
         title=escaped(name),
         summary="\n".join(f"- {escaped(line)}" for line in lines),
-        packages=" ".join(["torch safetensors numpy", *["pillow"] * pictures, *{library} & {"torchvision", "timm"}]),
+        packages=" ".join(["torch safetensors numpy", *["pillow"] * pictures, *sorted(packages)]),
         example="photo.jpg" if pictures else "image.npy",
+        file=', "photo.jpg"' * kind.describes_with_file,
         files="\n".join(["| File | Load with | Largest difference |", "|---|---|---|", *files]),
         images=min(IMAGES, len(dataset.splits["val"])),
         torch=versions()["torch"],

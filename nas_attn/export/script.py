@@ -69,7 +69,7 @@ def predict(model: nn.Module, inputs: Tensor) -> Tensor:
     network = build()
     for file in sys.argv[1:]:
         try:
-            result = describe(predict(network, read(file))[0])
+            result = describe(predict(network, read(file))[0]{file})
         except OSError as error:
             sys.exit(f"{{file}}: {{error}}")
         print(result if len(sys.argv) == 2 else f"{{file}}: {{result}}")
@@ -112,6 +112,7 @@ def write_script(folder: Path, trained: Trained, bench: Workbench) -> None:
         load=load,
         output=output,
         describe=kind.describe,
+        file=", file" * kind.describes_with_file,
         definitions=code.definitions() and f"{code.definitions()}\n\n\n",
     )
     (folder / "model.py").write_text(script, "utf-8")

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import numpy as np
 from torch import nn
 
+from nas_attn.export import detection
 from nas_attn.export.network import backbone_lines
 from nas_attn.export.own_code import OwnCode
 from nas_attn.export.slicing import Slice
@@ -21,6 +23,11 @@ class ExportKind:
     """What the network gives, for the README."""
     describe: str
     """Code that defines `describe(output)`: one image's output as text."""
+    difference: Callable[[np.ndarray, np.ndarray, float], float]
+    """How far outputs are from the expected ones, given what is tolerated."""
+    describes_with_file: bool = False
+    """Whether `describe` takes the image's file as well."""
+    packages: tuple[str, ...] = ()
 
 
 _NAME_THE_CLASS = '''\
@@ -34,5 +41,15 @@ KINDS = {
         "scores",
         "N × classes scores in the order of the classes below. The highest wins; softmax gives probabilities.",
         _NAME_THE_CLASS,
-    )
+        lambda outputs, expected, _: float(np.abs(outputs - expected).max()),
+    ),
+    "detection": ExportKind(
+        detection.detector_lines,
+        "detections",
+        detection.OUTPUT,
+        detection.DESCRIBE,
+        detection.box_difference,
+        describes_with_file=True,
+        packages=("torchvision",),
+    ),
 }

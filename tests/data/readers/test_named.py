@@ -20,7 +20,7 @@ from torchvision import datasets
 from nas_attn.data import download
 from nas_attn.data.download import Archive
 from nas_attn.data.readers import named
-from nas_attn.data.settings import BUILT_IN, SAMPLE
+from nas_attn.data.settings import BUILT_IN, SAMPLE, VOC2007
 from nas_attn.errors import UserError
 
 OFFICIAL_ARCHIVES = named.archives
@@ -124,7 +124,7 @@ def test_a_download_an_archive_and_an_unpacked_copy_agree(publish, load, content
 
 
 def test_every_name_has_a_reader_that_expects_the_official_files():
-    assert {SAMPLE, *named.NAMED} == set(BUILT_IN)
+    assert {SAMPLE, VOC2007, *named.NAMED} == set(BUILT_IN)
     for name, entry in named.NAMED.items():
         assert {archive.name for archive in OFFICIAL_ARCHIVES(name)} == set(entry.files)
 

@@ -9,6 +9,9 @@ import numpy as np
 from nas_attn.analysis.verdicts import Difference, difference, error_rate
 from nas_attn.study.ledger import History, Record
 
+REFERENCES = {"plain": "gain", "equal_cost": "equal_cost_gain", "model": "model_gain"}
+"""What a finalist is compared with, and the column of each difference."""
+
 
 @dataclass(frozen=True)
 class Round:
@@ -32,16 +35,18 @@ class Round:
         return difference(pairs, self.images[split], split)
 
     def findings(self, finalist: Record) -> dict[str, Any]:
-        """The columns of the results table that compare a finalist with its plain backbones, on the test split."""
-        found: dict[str, Any] = {}
-        for reference, column in ((finalist["plain"], "gain"), (finalist["equal_cost"], "equal_cost_gain")):
-            if reference not in (None, finalist["id"]) and (gain := self.difference(finalist["id"], reference, "test")):
+        """The columns of the results table that compare a finalist with its references, on the test split."""
+        name, found = finalist["id"], dict[str, Any]()
+        if finalist["plain"] != name:
+            found |= {"verdict": "inconclusive", "equal_cost_id": finalist["equal_cost"]}
+        for key, column in REFERENCES.items():
+            if finalist.get(key) not in (None, name) and (gain := self.difference(name, finalist[key], "test")):
                 margin = gain.margin(self.alpha)
                 found |= {column: gain.mean, f"{column}_low": gain.mean - margin, f"{column}_high": gain.mean + margin}
-                if column == "gain":
+                if key == "plain":
                     found |= self._verdict(gain)
-        if finalist["plain"] != finalist["id"]:
-            found = {"verdict": "inconclusive", "equal_cost_id": finalist["equal_cost"]} | found
+                elif key == "model":
+                    found["model_verdict"] = gain.verdict(self.alpha, self.record["tolerance"])
         return found
 
     def mean_on_validation(self, member: str) -> float:
@@ -65,7 +70,7 @@ class Round:
 
 
 def members(record: Record) -> list[str]:
-    named = (finalist[key] for finalist in record["finalists"] for key in ("plain", "id", "equal_cost"))
+    named = (finalist.get(key) for finalist in record["finalists"] for key in (*REFERENCES, "id"))
     return list(dict.fromkeys(filter(None, named)))
 
 

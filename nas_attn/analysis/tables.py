@@ -25,12 +25,13 @@ RUN_COLUMNS = [
 FINDINGS = [
     "gain", "gain_low", "gain_high", "verdict", "seeds", "seeds_needed",
     "equal_cost_id", "equal_cost_gain", "equal_cost_gain_low", "equal_cost_gain_high",
+    "model_gain", "model_gain_low", "model_gain_high", "model_verdict",
 ]  # fmt: skip
 RESULT_COLUMNS = [
     "id", "architecture", "role", "status", "runs", "accuracy", "deviation", "estimate", "params", "macs", "other_ops",
     "latency", "efficiency", "feasible", "on_front", "plain_id", "test_accuracy", "test_deviation", *FINDINGS,
 ]  # fmt: skip
-_TEXT = ("verdict", "equal_cost_id")
+_TEXT = ("verdict", "equal_cost_id", "model_verdict")
 
 
 def run_table(history: History) -> pd.DataFrame:

@@ -31,7 +31,8 @@ def guarded_conv2d(
     """
     if isinstance(x, Tensor) and x.is_cpu and torch.is_grad_enabled():
         if max(stride) > 1 and weight.shape[2:] == (1, 1):
-            x, stride = F.avg_pool2d(x, 1, stride), (1, 1)
+            x = F.pad(x, (padding[1], padding[1], padding[0], padding[0])) if any(padding) else x
+            x, stride, padding = F.avg_pool2d(x, 1, stride), (1, 1), (0, 0)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
         if dtype == torch.bfloat16 and (
             max(dilation) > 1

@@ -14,14 +14,14 @@ def _attention() -> str:
 
 
 def _models() -> str:
-    from nas_attn.models.origins import BUILT_IN, knob_defaults
+    from nas_attn.models.origins import BUILT_IN, DETECTORS, knob_defaults
 
     others = {
         "torchvision:NAME": "any torchvision classifier, such as torchvision:resnet18",
         "timm:NAME": "any timm CNN, such as timm:resnet18.a1_in1k",
         "FILE.py:FUNCTION": "your own; its keyword arguments are knobs",
     }
-    return _rows([*((name, _knobs(knob_defaults(name))) for name in BUILT_IN), *others.items()])
+    return _rows([*((name, _knobs(knob_defaults(name))) for name in BUILT_IN | DETECTORS), *others.items()])
 
 
 def _datasets() -> str:

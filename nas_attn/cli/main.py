@@ -114,29 +114,28 @@ def list_built_in(
     print("\n\n".join(f"{name}\n{lister()}" for name, lister in LISTS.items()) if what is None else LISTS[what]())
 
 
-class _Signalled(BaseException):
-    """Like KeyboardInterrupt, which Typer would swallow, but for SIGTERM too."""
-
-
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         print(f"Note: {record.getMessage()}", file=sys.stderr)  # looked up now, as the progress display redirects it
 
 
-def _stop(number: int, frame: object) -> NoReturn:
-    raise _Signalled(number)
-
-
 def main() -> None:
+    received = []
+
+    def interrupt(number: int, frame: object) -> NoReturn:
+        received.append(number)
+        raise KeyboardInterrupt  # also for SIGTERM: Ray's waits pass on no other exception
+
     logger = logging.getLogger("nas_attn")
     logger.handlers, logger.propagate = [_Notices()], False
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
+        signal.signal(number, interrupt)
     try:
         app(prog_name="nas-attn")
     except (UserError, StudyError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
-    except _Signalled as stop:
-        print("Interrupted. Finished runs are kept; the same command resumes.", file=sys.stderr)
-        sys.exit(128 + stop.args[0])
+    finally:
+        if received:
+            print("Interrupted. Finished runs are kept; the same command resumes.", file=sys.stderr)
+            sys.exit(128 + received[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nas_attn.analysis.confirmation import rounds
 from nas_attn.analysis.study import Study
-from nas_attn.analysis.wording import answer, duration, export_command
+from nas_attn.analysis.wording import answer, duration, export_command, one_line
 from nas_attn.driver.destination import Destination
 from nas_attn.report.formats import aligned, brief
 from nas_attn.study.folder import is_running
@@ -19,14 +19,15 @@ def summary(study: Study, out: Path | None) -> str:
     parts = ["\n".join([headline, *sentences]), _front(study)]
     if len(rungs := study.early_stopping()):
         parts.append(f"Early stopping, and how well each rung predicted the final ranking:\n{aligned(rungs)}")
-    parts.append(f"Study:  {study.folder}\nReport: {report}\nExport: {export_command(study)}")
+    export = f"\nExport: {export_command(study)}" if study.recommendation() else ""
+    parts.append(f"Study:  {study.folder}\nReport: {report}{export}")
     return "\n\n".join(filter(None, parts))
 
 
 def progress(study: Study) -> str:
     history, running = study.history, is_running(study.folder)
     search = history.study["settings"]["search"]
-    lines = [f"{study.name}: {'running' if running else 'not running'}, {duration(history.elapsed)} spent"]
+    lines = [f"{one_line(study.name)}: {'running' if running else 'not running'}, {duration(history.elapsed)} spent"]
     lines[0] += f" of {duration(search['time'])}" if search["time"] else ""
     planned = {"search": history.study["trials"], "confirm": _confirmation_runs(study)}
     for phase in ("baseline", "search", "confirm", "train"):

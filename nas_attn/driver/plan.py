@@ -37,6 +37,8 @@ def _data(setup: Setup) -> Iterator[str]:
     yield f"{setup.settings.data.source}: {sizes} images of {'×'.join(map(str, dataset.shape))}"
     more = ", ..." * (len(dataset.classes) > _CLASSES_SHOWN)
     yield f"{len(dataset.classes)} classes: {', '.join(dataset.classes[:_CLASSES_SHOWN])}{more}"
+    if setup.settings.task != "classification":
+        return
     images = len(dataset.splits["test"])
     effect = smallest_effect(images, confirm.finalists + len(setup.settings.candidates))
     yield (

@@ -8,7 +8,7 @@ _ADDITIONS = ("add", "iadd", "radd")
 _CONCATENATIONS = ("cat", "concat", "concatenate")
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     values: list[Value]
     output: Value

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from nas_attn.errors import UserError
 from nas_attn.models.surgery import resize_layer
-from nas_attn.models.trace import Trace, Value, trace
+from nas_attn.models.trace import Trace, trace
 
 Shape = tuple[int, int, int]
 
@@ -33,7 +33,7 @@ def plan_fit(model: nn.Module, shape: Shape, classes: int) -> Fit:
     if graph.values[0].channels != shape[0]:
         first = next(value for value in graph.values if value.is_layer)
         resized[first.call.path] = (shape[0], first.channels)
-    heads = {value.call.path: value.call.module for value in _last_layers(scores)}
+    heads = {value.call.path: value.call.module for value in scores.ancestors(through_layers=False) if value.is_layer}
     if scores.channels != classes:
         for path, layer in heads.items():
             if not isinstance(layer, nn.Linear | nn.Conv2d) or len(layer.weight) != scores.channels:
@@ -89,15 +89,3 @@ def _trace_with_accepted_channels(model: nn.Module, shape: Shape) -> Trace:
     raise UserError(
         f"the model cannot run on images of {shape[1]}×{shape[2]} pixels; check data.image_size. {errors[-1]}"
     ) from errors[-1]
-
-
-def _last_layers(scores: Value) -> list[Value]:
-    layers, seen, frontier = [], {scores}, [scores]
-    while frontier:
-        value = frontier.pop()
-        if value.is_layer:
-            layers.append(value)
-        else:
-            frontier += [source for source in value.inputs if source not in seen]
-            seen.update(value.inputs)
-    return layers

@@ -9,18 +9,20 @@ from torch import nn
 from nas_attn import usercode
 from nas_attn.errors import UserError, unknown
 from nas_attn.models import mobilenet, resnet, upanet
+from nas_attn.models.detection.yolo import YOLOv4
 from nas_attn.models.fitting import Shape
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {**resnet.BACKBONES, **mobilenet.BACKBONES, **upanet.BACKBONES}
+DETECTORS: dict[str, Callable[..., nn.Module]] = {"yolov4": YOLOv4}
 
 
 def constructor(name: str) -> Callable[..., nn.Module]:
     """The function that builds a built-in or a user's model."""
     if usercode.is_reference(name):
         return usercode.load(name)
-    if name not in BUILT_IN:
-        raise UserError(f"{unknown('model', name, BUILT_IN)} Or name torchvision:NAME, timm:NAME or file.py:function.")
-    return BUILT_IN[name]
+    if name not in (ours := BUILT_IN | DETECTORS):
+        raise UserError(f"{unknown('model', name, ours)} Or name torchvision:NAME, timm:NAME or file.py:function.")
+    return ours[name]
 
 
 def is_from_library(name: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import groupby, takewhile
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from nas_attn.models.blocks import Block, find_blocks, is_pointwise
 from nas_attn.models.trace import Call, Trace, Value, trace
 
 Side = Literal["input", "output", "replace"]
+_ENLARGEMENTS = ("interpolate", "conv_transpose2d", "pixel_shuffle")
 
 
 @dataclass(frozen=True)
@@ -61,18 +62,18 @@ class Layout:
             graph = trace(model, example)
         except Exception as error:
             raise UserError(f"the model cannot run on an input of shape {tuple(example.shape)}: {error}") from error
-        blocks = find_blocks(graph)
+        blocks = self._blocks(graph)
         if not blocks:
             raise UserError(
                 "the model has no convolutional feature maps to put attention on; "
                 "nas_attn searches CNNs, not transformers or fully connected networks"
             )
         body = blocks[_stem_length(graph, blocks) :]
-        stages = _stages(body)
+        stages = self._stages(body)
         found = [_site("stem", "stem", None, "stem", body[0].entry if body else blocks[-1].output)]
         for stage, members in stages.items():
             found += _stage_sites(stage, members, body)
-        self.sites = [site for site in found if site]
+        self.sites = self._completed([site for site in found if site], graph)
         self._by_name = {site.name: site for site in self.sites}
         starts = [(members[0].values[0].index, stage) for stage, members in stages.items()]
         self._outputs = {
@@ -98,6 +99,17 @@ class Layout:
             return self.at_modules([key])
         raise unknown("site or module", key, [site.name for site in self.sites] + list(self._outputs))
 
+    # A task whose models have more than a backbone overrides these.
+
+    def _blocks(self, graph: Trace) -> list[Block]:
+        return find_blocks(graph)
+
+    def _stages(self, body: list[Block]) -> dict[int | str, list[Block]]:
+        return _stages(body)
+
+    def _completed(self, sites: list[Site], graph: Trace) -> list[Site]:
+        return sites
+
 
 def _matches(name: str, pattern: str) -> bool:
     """A wildcard stays within one dotted part, so `layer1.*` means the blocks and not all that is in them."""
@@ -121,13 +133,14 @@ def _stem_length(graph: Trace, blocks: list[Block]) -> int:
 
 
 def _stages(blocks: list[Block]) -> dict[int | str, list[Block]]:
-    """A stage per resolution; once the maps grow again, the rest is the neck."""
+    """A stage per resolution. Once maps are enlarged again the rest is the neck, unless resolutions run side by side."""
+    growing = [later for earlier, later in pairwise(blocks) if later.output.size > earlier.output.size]
+    has_neck = growing and any(value.op in _ENLARGEMENTS for value in growing[0].output.ancestors())
+    neck = blocks.index(growing[0]) if has_neck else len(blocks)
+    sizes = list(dict.fromkeys(block.output.size for block in blocks[:neck]))
     stages: dict[int | str, list[Block]] = {}
-    smallest = None
-    for number, (size, members) in enumerate(groupby(blocks, key=lambda block: block.output.size), start=1):
-        in_neck = "neck" in stages or (smallest is not None and size > smallest)
-        stages.setdefault("neck" if in_neck else number, []).extend(members)
-        smallest = size
+    for index, block in enumerate(blocks):
+        stages.setdefault(sizes.index(block.output.size) + 1 if index < neck else "neck", []).append(block)
     return stages
 
 
@@ -147,16 +160,10 @@ def _stage_sites(stage: int | str, members: list[Block], body: list[Block]) -> I
 
 def _stage_output(members: list[Block], body: list[Block]) -> Value:
     """The last block's output or, where a module gathers the stage's blocks (DenseNet), that module's."""
-    last = members[-1]
-    later = [block for block in body if block.output.index > last.output.index]
-    output = last.output
-    for call in takewhile(lambda call: not later or not call.holds(later[0].output), last.call.outwards()):
-        if call.output and call.output.is_map and call.output.size == output.size and call.holds(output):
-            output = max(output, call.output, key=lambda value: value.index)
-            if call.holds(members[0].output) and (len(members) > 1 or call is not last.call):
-                break
-        if len(members) == 1:
-            break
+    output, others = members[-1].output, [block.output for block in body if block not in members]
+    for call in takewhile(lambda call: not any(map(call.holds, others)), members[-1].call.outwards()):
+        if call.output and call.output.is_map and call.output.size == output.size and call.output.index > output.index:
+            output = call.output
     return output
 
 

@@ -41,6 +41,15 @@ class Value:
     def size(self) -> tuple[int, int]:
         return (self.shape[1], self.shape[2]) if self.channels_last else (self.shape[2], self.shape[3])
 
+    def ancestors(self, through_layers: bool = True) -> Iterator["Value"]:
+        """This value and those that it was computed from."""
+        seen, frontier = {self}, [self]
+        while frontier:
+            yield (value := frontier.pop())
+            if through_layers or not value.is_layer:
+                frontier += [source for source in value.inputs if source not in seen]
+                seen.update(value.inputs)
+
 
 @dataclass(eq=False, repr=False)
 class Call:

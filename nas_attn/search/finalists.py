@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nas_attn.analysis.confirmation import members
+from nas_attn.analysis.confirmation import REFERENCES, members
 from nas_attn.analysis.pareto import pareto_ranks
 from nas_attn.analysis.verdicts import seeds_for
 from nas_attn.errors import UserError
@@ -48,7 +48,7 @@ def plan_round(books: Books) -> Record | None:
         for name in dict.fromkeys(own + chosen)
     ]
     while len(members({"finalists": finalists})) > 1:
-        pairs = {(each["id"], each[key]) for each in finalists for key in ("plain", "equal_cost")}
+        pairs = {(each["id"], each[key]) for each in finalists for key in REFERENCES}
         comparisons = sum(reference not in (None, name) for name, reference in pairs)
         seeds = [books.seed("confirm", number) for number in range(_seed_count(books, finalists, comparisons))]
         if len(seeds) >= 2:
@@ -113,7 +113,9 @@ def _with_references(books: Books, name: str, role: str) -> Record:
         widened = books.space.catalog.widened(architecture, cost)
         equal_cost = books.register(widened, "widened") if widened and widened != architecture.plain else None
     role = role if architecture.attention else "plain"
-    return {"id": name, "role": role, "plain": plain, "equal_cost": equal_cost}
+    given = books.space.catalog.base.architecture({})
+    model = books.register(given, "plain") if books.settings.confirm.against_model else None
+    return {"id": name, "role": role, "plain": plain, "equal_cost": equal_cost, "model": model}
 
 
 def _seed_count(books: Books, finalists: list[Record], comparisons: int) -> int:

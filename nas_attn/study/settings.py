@@ -66,6 +66,7 @@ class ConfirmSettings(Section):
     max_seeds: Annotated[int, Field(ge=3, le=1000)] = 12
     finalists: NonNegativeInt = 3
     tolerance: PositiveFloat = 0.5
+    against_model: bool = False
 
     @field_validator("seeds")
     @classmethod

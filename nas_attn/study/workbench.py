@@ -17,6 +17,7 @@ from nas_attn.data.dataset import Dataset
 from nas_attn.errors import StudyError, UserError
 from nas_attn.models.factory import Factory
 from nas_attn.models.latency import measure_latency
+from nas_attn.models.origins import BUILT_IN
 from nas_attn.models.surgery import AttentionSlot
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import Catalog
@@ -111,11 +112,12 @@ class Workbench:
         # A user's code may branch in Python, which a replayed graph would silently stop doing.
         has_user_code = usercode.is_reference(settings.model.name) or settings.plugins or self.recipe.loss
         static = TASKS[settings.task].is_static and not has_user_code
+        guarded = settings.model.name in BUILT_IN and not settings.plugins
         # A tenth of the training set keeps learning curves to a few percent of a run's time.
         curve_images = None if settings.search.early_stopping else max(len(self.data["train"]) // 10, 200)
         return Trainer(
             model, self.task, self.recipe, self.data, job.seed,
-            new=new, static=static, curve_images=curve_images, split=job.train_on,
+            new=new, static=static, guarded=guarded, curve_images=curve_images, split=job.train_on,
         )  # fmt: skip
 
     def release(self) -> None:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from nas_attn.training.device import mixed_precision
 from nas_attn.training.feed import Data
 from nas_attn.training.frozen import FrozenFront, cache_front
 from nas_attn.training.graph import GraphedStep
+from nas_attn.training.guard import GuardedConvolutions
 from nas_attn.training.optimizer import make_optimizer, rate_factor
 from nas_attn.training.recipe import Recipe
 from nas_attn.training.scoring import evaluate
@@ -26,7 +28,8 @@ class Trainer:
     """Trains `model` in place. The seed fixes the order of the data and its augmentation, whatever the model.
 
     `new` are the modules without pretrained weights. `static` promises that the model and the task run the same
-    kernels at every step. `curve_images` bounds the validation images behind each point of the learning curve.
+    kernels at every step, and `guarded` that its convolutions already avoid the faulty CPU kernels. `curve_images`
+    bounds the validation images behind each point of the learning curve.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Trainer:
         *,
         new: Collection[nn.Module] = (),
         static: bool = False,
+        guarded: bool = False,
         curve_images: int | None = None,
         split: str = "train",
     ) -> None:
@@ -65,6 +69,7 @@ class Trainer:
         """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
 
         self._precision = mixed_precision(data.device) if recipe.precision == "auto" else None
+        self._guard = nullcontext if guarded or data.device.type != "cpu" else GuardedConvolutions
         self.scaler = torch.amp.GradScaler(data.device.type, enabled=self._precision == torch.float16)
         self.loss_sum = torch.zeros((), device=data.device)
         self.generator = torch.Generator(data.device).manual_seed(seed)
@@ -128,7 +133,7 @@ class Trainer:
         return torch.autocast(self.data.device.type, self._precision, self._precision is not None, cache_enabled=False)
 
     def _backward(self, inputs: Tensor, targets: Any) -> None:
-        with self._autocast():
+        with self._autocast(), self._guard():
             loss = self.task.loss(self._network, inputs, targets) / self.accumulate
         self.scaler.scale(loss).backward()
         self.loss_sum += loss.detach()

@@ -26,7 +26,8 @@ def fit_classifier(model: nn.Module, path: str, data: Data, batch_size: int) -> 
     features, labels, state = torch.cat(seen), feed.labels[: len(order)], head.state_dict()
     if "bias" not in state or features.shape != (len(order), state["weight"][0].numel()):
         return None
-    centre, scale = features.mean(0), features.std(0).square().mean().sqrt().clamp_min(1e-6)
+    # A feature that hardly varies in these images must not get a huge weight.
+    centre, scale = features.mean(0), features.std(0) + 0.1 * features.std(0).mean() + 1e-6
     features = (features - centre) / scale
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
     bias = features.new_zeros(classes, requires_grad=True)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.simulation import World
+from nas_attn.analysis.verdicts import Difference, difference, error_rate, seeds_for, smallest_effect
+from nas_attn.study.job import Job
+
+
+def run(accuracy, resampled=None, status="complete"):
+    return {"status": status, "test_accuracy": accuracy, "test_resampled": resampled or [accuracy] * 5}
+
+
+def test_without_image_noise_the_interval_is_the_paired_t_interval():
+    tested, plain = [81.0, 82.5, 80.2, 83.0], [80.0, 81.0, 80.5, 81.2]
+    gain = difference([(run(a), run(b)) for a, b in zip(tested, plain, strict=True)], images=10**9)
+    expected = stats.ttest_rel(tested, plain).confidence_interval(0.95)
+    assert (gain.mean - gain.margin(0.05), gain.mean + gain.margin(0.05)) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(("images", "noise"), [(300, 0.2), (3000, 0.2), (3000, 2.0)])
+def test_intervals_cover_the_truth_whether_images_or_seeds_are_the_limit(images, noise):
+    covered = []
+    for seed in range(300):
+        world = World("none", seed, images)
+        world.noise[:], world.unstable = noise, None
+        points = [(1, 0, 0, 0), (0, 0, 0, 0)]
+        jobs = [[(Job(0, world.space.architecture(p), number, test=True), p) for p in points] for number in range(6)]
+        gain = difference([[vars(world.train(*job)) for job in pair] for pair in jobs], images)
+        covered.append(abs(gain.mean) <= gain.margin(0.05))
+    assert 0.92 <= np.mean(covered) < 1
+
+
+def test_a_diverged_seed_counts_against_the_finalist_and_never_for_it():
+    good, diverged = (
+        [(run(82.0 + step / 10), run(80.0)) for step in range(6)],
+        run(None, [], "diverged") | {"test_resampled": []},
+    )
+    assert difference(good, 10_000).verdict(0.05, 0.5) == "better"
+    assert difference([*good, (diverged, run(80.0))], 10_000).verdict(0.05, 0.5) == "inconclusive"
+    assert difference([*good, (run(82.0), diverged)], 10_000) == difference(good, 10_000)
+
+
+def test_identical_predictions_on_few_images_do_not_show_equivalence():
+    gain = difference([(run(90.0), run(90.0))] * 5, images=30)
+    assert (gain.verdict(0.05, 0.5), gain.seeds_to_decide(0.05, 0.5)) == ("inconclusive", None)
+
+
+@pytest.mark.parametrize(
+    ("mean", "verdict"), [(0.4, "better"), (-0.4, "worse"), (0.1, "equivalent"), (0.22, "inconclusive")]
+)
+def test_verdicts(mean, verdict):
+    assert Difference(mean, 1000, 0.0, 0.15**2).verdict(0.05, 0.5) == verdict
+
+
+def test_the_seeds_said_to_decide_are_the_fewest_that_do():
+    needed = Difference(0.6, 4, 1.0, 0.01).seeds_to_decide(0.05, 0.5)
+    verdicts = [Difference(0.6, seeds, 1.0, 0.01).verdict(0.05, 0.5) for seeds in (needed - 1, needed)]
+    assert verdicts == ["inconclusive", "better"]
+
+
+def test_all_rounds_together_call_a_network_falsely_better_less_than_once_in_twenty():
+    assert error_rate(1, 1) == 0.05
+    assert sum(3 * error_rate(number, 3) / 2 for number in range(1, 10_000)) < 0.05
+
+
+def test_more_noise_asks_for_more_seeds_unless_the_images_are_the_limit():
+    assert 3 <= seeds_for(0.1, 10_000, 3, 0.5, 50) < seeds_for(0.5, 10_000, 3, 0.5, 50) < 50
+    assert seeds_for(0.5, 30, 3, 0.5, 50) == 3
+    assert smallest_effect(30, 3) > 10 > 0.5 > smallest_effect(10_000, 3)

@@ -1,0 +1,121 @@
+"""A real Ray of several nodes on loopback, with declared GPUs. Each node has a cache of its own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from unittest.mock import patch
+
+import pytest
+from ray.cluster_utils import Cluster
+
+import nas_attn
+from nas_attn.runners.connection import loopback_only
+from nas_attn.runners.resources import Request, gpu_share
+from nas_attn.study.versions import mismatch
+
+STAND_IN = """
+import json, os, pathlib, time, ray
+from beside import SCORE
+
+def train(model, seed):
+    events = pathlib.Path({events!r})
+    facts = dict(seed=seed, node=ray.get_runtime_context().get_node_id(), gpu=os.environ["CUDA_VISIBLE_DEVICES"])
+    with (events / "starts").open("a") as log:
+        log.write(json.dumps(facts | dict(file=__file__, pid=os.getpid())) + "\\n")
+    while not (events / "go").exists():
+        time.sleep(0.05)
+    return dict(accuracy=SCORE, test_accuracy=SCORE)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+        stack.enter_context(patch.dict(os.environ, HOME=home, RAY_TMPDIR=home))
+        stack.enter_context(loopback_only())
+        small = {"object_store_memory": 100 * 2**20}
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+        stack.callback(cluster.shutdown)
+        yield cluster
+
+
+def add_node(cluster, cache):
+    with patch.dict(os.environ, NAS_ATTN_CACHE=str(cache)):
+        return cluster.add_node(num_cpus=3, num_gpus=1, object_store_memory=100 * 2**20)
+
+
+def start(study, tmp_path):
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    command = [sys.executable, "-m", "nas_attn", "search", "study.yaml", "--out", "out"]
+    return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def test_a_trial_that_no_node_can_hold_is_refused_after_a_visible_wait(cluster, tiny, tmp_path):
+    driver = start(tiny | {"cluster": {"address": cluster.address, "cpus_per_trial": 64, "patience": 1}}, tmp_path)
+    output = driver.communicate(timeout=200)[0]
+    assert driver.returncode == 2, output
+    assert "Waiting up to 1 s" in output
+    assert "no node of the cluster can hold a trial of 64 CPUs" in output
+
+
+def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny, tmp_path):
+    def starts(count):
+        deadline = time.monotonic() + 200
+        while len(lines := (tmp_path / "starts").read_text().split("\n")[:-1]) < count:
+            assert driver.poll() is None, driver.stdout.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        return [json.loads(line) for line in lines]
+
+    (tmp_path / "starts").touch()
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/stand_in.py").write_text(STAND_IN.format(events=str(tmp_path)))
+    (tmp_path / "code/beside.py").write_text("SCORE = 50")
+    first = add_node(cluster, tmp_path / "first")
+    tiny |= {"training": {"function": "code/stand_in.py:train"}, "search": {"trials": 6}, "confirm": {"seeds": 0}}
+    driver = start(tiny | {"cluster": {"address": cluster.address, "gpus_per_trial": 0.5}}, tmp_path)
+    try:
+        packed = starts(2)
+        assert [(each["node"], each["gpu"]) for each in packed] == [(first.node_id, "0")] * 2
+        assert nas_attn.open_study(tmp_path / "out").runs()["status"].eq("unfinished").all()
+
+        shutil.rmtree(tmp_path / "code")
+        second = add_node(cluster, tmp_path / "second")
+        assert [each["node"] for each in starts(4)[2:]] == [second.node_id] * 2
+        assert starts(4)[3]["file"].startswith(str(tmp_path / "second"))
+
+        cluster.remove_node(first, allow_graceful=False)
+        for each in packed:  # they would outlive their raylet for a moment, but not their machine
+            with suppress(ProcessLookupError):
+                os.kill(each["pid"], signal.SIGKILL)
+        (tmp_path / "go").touch()
+        output = driver.communicate(timeout=200)[0]
+    finally:
+        driver.kill()
+    assert driver.returncode == 0, output
+    runs = nas_attn.open_study(tmp_path / "out").runs()
+    assert runs["status"].tolist() == ["complete"] * 9
+    on_second = [each for each in starts(0) if each["node"] == second.node_id]
+    assert sorted(each["seed"] for each in on_second) == sorted(runs["seed"])
+    assert len({each["pid"] for each in on_second}) <= 3
+    assert len(list((tmp_path / "second/datasets").iterdir())) == 1
+    assert list((tmp_path / "out/weights").iterdir())
+
+
+def test_small_trials_share_a_gpu_and_large_ones_do_not():
+    gigabyte = 2**30
+    shares = [gpu_share(peak * gigabyte, 24 * gigabyte) for peak in (1, 5, 8, 30)]
+    assert shares == [0.25, 0.3333, 0.5, 1]
+    assert [Request(1, share).fits({"Resources": {"CPU": 7, "GPU": 2}}) for share in shares] == [7, 6, 4, 2]
+
+
+def test_versions_must_match_but_builds_may_differ():
+    assert mismatch({"torch": "2.14.1+cpu"}, {"torch": "2.14.1+cu130"}) is None
+    assert "torch 2.11.0 where the driver has 2.14.1" in mismatch({"torch": "2.14.1"}, {"torch": "2.11.0"})

@@ -1,0 +1,168 @@
+from itertools import islice
+
+import pytest
+import torch
+
+import nas_attn
+from nas_attn.driver.setup import set_up
+from nas_attn.space.architecture import Architecture
+from nas_attn.study.folder import FolderStore
+from nas_attn.study.job import Job
+from nas_attn.study.loading import load_settings
+from nas_attn.training import checkpoint
+from nas_attn.training.optimizer import rate_factor
+from nas_attn.training.recipe import Recipe
+
+CBAM = Job(0, Architecture.of({}, {"stage2.block1.pre_add": {"type": "cbam"}}), seed=1)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+@pytest.fixture
+def bench(tiny):
+    def make(device="cpu", overrides=None, **training):
+        tiny["training"] |= training
+        with set_up(load_settings(tiny, overrides), tiny, progress=False) as setup:
+            return setup.workbench(device)
+
+    return make
+
+
+def trained(trainer):
+    list(trainer.run())
+    return trainer.model.state_dict()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "training",
+    [
+        {},
+        {"optimizer": "sgd", "learning_rate": 0.2, "nesterov": True, "schedule": "step", "precision": "float32"},
+        {"mixup": 0.2, "average": 0.9, "label_smoothing": 0.1, "augment": {"zoom": 0.1, "flip": True}},
+        {"accumulate": 2, "batch_size": 32, "class_weights": "balanced", "metric": "macro_f1", "schedule": "linear"},
+    ],
+)
+def test_every_recipe_learns_real_images(bench, tmp_path, training, device):
+    *_, outcome = bench(device, epochs=10, **training).run(CBAM, FolderStore(tmp_path))
+    assert (outcome.status, outcome.test_accuracy, len(outcome.curve)) == ("complete", None, 10)
+    assert outcome.accuracy == pytest.approx(outcome.curve[-1][1], abs=1e-3)
+    assert outcome.accuracy > 45
+
+
+def test_the_test_split_is_not_touched_unless_asked_for(bench, tmp_path):
+    workbench = bench()
+    del workbench.data.dataset.splits["test"]
+    assert list(workbench.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"
+
+
+def test_a_seed_fixes_the_batches_whatever_the_placement(bench):
+    def first_batches(job):
+        trainer, seen = workbench.trainer(job), []
+        trainer.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+        list(islice(trainer.run(), 3))
+        return torch.cat(seen)
+
+    workbench = bench()
+    assert torch.equal(first_batches(CBAM), first_batches(Job(0, CBAM.architecture.plain, seed=1)))
+    assert not torch.equal(first_batches(CBAM), first_batches(Job(0, CBAM.architecture, seed=2)))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("steps", [3, 4])
+def test_a_run_resumed_from_a_checkpoint_ends_with_the_same_weights(bench, optimizer, steps):
+    workbench = bench(optimizer=optimizer, average=0.9, mixup=0.2)
+    whole = workbench.trainer(CBAM)
+    expected = trained(whole)
+    interrupted = workbench.trainer(CBAM)
+    list(islice(interrupted.run(), steps))
+    saved, resumed = checkpoint.save(interrupted), workbench.trainer(CBAM)
+    checkpoint.restore(resumed, saved)
+    torch.testing.assert_close(trained(resumed), expected, rtol=0, atol=0)
+    assert resumed.curve == whole.curve
+
+
+def test_one_image_beyond_a_whole_batch_does_not_reach_batch_norm_alone(bench, tmp_path):
+    job = Job(0, Architecture.of({}, {"stem": {"type": "bam"}}), seed=0)
+    *_, outcome = bench(overrides={"data.max_train": 65}).run(job, FolderStore(tmp_path))
+    assert outcome.status == "complete"
+
+
+def test_a_short_run_ends_with_batch_statistics_of_its_final_weights(bench):
+    workbench = bench(epochs=1, augment=False, precision="float32")
+    trainer = workbench.trainer(CBAM)
+    state, feed = trained(trainer), workbench.data["train"]
+    images, _ = next(feed.batches(torch.arange(len(feed)), len(feed)))
+    expected = trainer.model.conv1(workbench.data.normalise(images)).mean((0, 2, 3))
+    torch.testing.assert_close(state["bn1.running_mean"], expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_diverged_run_stops_at_once(bench, tmp_path):
+    *_, outcome = bench(optimizer="sgd", learning_rate=1e30, epochs=50).run(CBAM, FolderStore(tmp_path))
+    assert (outcome.status, outcome.accuracy, outcome.curve) == ("diverged", None, [(None, None)])
+
+
+@pytest.mark.parametrize("site", ["stem", "stage2.block1.pre_add", "stage2.block1.mid", "stage3.end"])
+def test_a_frozen_front_is_computed_once_and_changes_no_result(bench, tmp_path, monkeypatch, site):
+    torch.save(nas_attn.models.create("resnet8", channels=1, width=0.5).state_dict(), tmp_path / "w.pt")
+    workbench = bench(overrides={"model.checkpoint": tmp_path / "w.pt"}, freeze=True, precision="float32")
+    job = Job(0, Architecture.of({}, {site: {"type": "ca"}, "stage3.block1.after": {"type": "se"}}), seed=0)
+    trainer, calls = workbench.trainer(job), []
+    trainer.model.conv1.register_forward_hook(lambda *_: calls.append(None))
+    list(islice(trainer.run(), 3))
+    assert not calls
+    cached = trained(workbench.trainer(job))
+    monkeypatch.setattr("nas_attn.training.frozen.LARGEST_CACHE_BYTES", 0)
+    torch.testing.assert_close(trained(workbench.trainer(job)), cached, atol=2e-3, rtol=0)
+    changed = {key for key, tensor in torch.load(tmp_path / "w.pt").items() if not torch.equal(tensor, cached[key])}
+    assert changed == {"fc.weight", "fc.bias"}
+
+
+def test_defaults_follow_the_model_and_the_data_but_never_override():
+    scratch, tuning = (Recipe().resolved(fine_tunes, False, 32) for fine_tunes in (False, True))
+    assert tuning.learning_rate < scratch.learning_rate
+    assert (scratch.augment.shift, scratch.augment.flip, Recipe().resolved(False, True, 32).augment.flip) == (
+        4,
+        False,
+        True,
+    )
+    given = Recipe(epochs=20, augment=False).resolved(True, True, 32)
+    assert (given.epochs, given.augment.is_on) == (20, False)
+
+
+def test_schedules_warm_up_and_decay():
+    rates = [rate_factor(Recipe(), step, 100) for step in range(100)]
+    assert rates[:11] == sorted(rates[:11])
+    assert (rates[10], rates[55]) == (1, pytest.approx(0.5))
+    assert [rate_factor(Recipe(schedule="step"), step, 100) for step in (49, 50, 75)] == pytest.approx([1, 0.1, 0.01])
+
+
+@pytest.mark.cuda
+def test_a_replayed_graph_trains_as_eager_steps_do(bench):
+    workbench = bench("cuda", precision="float32", optimizer="sgd", learning_rate=0.01, accumulate=2, batch_size=16)
+    graphed, eager = workbench.trainer(CBAM), workbench.trainer(CBAM)
+    eager.backward = eager._backward
+    torch.testing.assert_close(trained(graphed), trained(eager), atol=2e-2, rtol=2e-2)
+    assert graphed.backward.is_captured
+
+
+@pytest.mark.cuda
+def test_steps_never_wait_for_the_gpu(bench):
+    steps = bench("cuda", batch_size=16).trainer(CBAM).run()
+    list(islice(steps, 6))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert list(islice(steps, 4)) == [False] * 4
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.cuda
+def test_gpu_memory_is_measured_and_freed_between_runs(bench, tmp_path):
+    workbench, held = bench("cuda"), []
+    peak, total = workbench.gpu_memory(CBAM.architecture)
+    assert 0 < peak < total
+    for _ in range(3):
+        assert list(workbench.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"
+        workbench.release()
+        held.append(torch.cuda.memory_allocated())
+    assert held[2] <= held[1]

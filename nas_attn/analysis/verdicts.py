@@ -71,7 +71,7 @@ def difference(pairs: Sequence[tuple[Run, Run]], images: int, split: str = "test
         return None
     scores = np.array([[each.get(f"{prefix}accuracy") or 0.0 for each in pair] for pair in usable])
     gains = scores[:, 0] - scores[:, 1]
-    resampled = [[each.get(f"{prefix}resampled") for each in pair] for pair in usable]
+    resampled = [[each.get(f"{prefix}resampled", []) for each in pair] for pair in usable]
     if all(reference for _, reference in resampled):
         covariance = np.cov([np.subtract(run or 0.0, reference) for run, reference in resampled])
         # What two seeds share is the images' part. The diagonal also holds luck that the seeds' spread already counts.

@@ -133,7 +133,7 @@ def _stem_length(graph: Trace, blocks: list[Block]) -> int:
 
 
 def _stages(blocks: list[Block]) -> dict[int | str, list[Block]]:
-    """A stage per resolution. Once maps are enlarged again the rest is the neck, unless resolutions run side by side."""
+    """A stage per resolution. From the first block that works on an enlarged map, the rest is the neck."""
     growing = [later for earlier, later in pairwise(blocks) if later.output.size > earlier.output.size]
     has_neck = growing and any(value.op in _ENLARGEMENTS for value in growing[0].output.ancestors())
     neck = blocks.index(growing[0]) if has_neck else len(blocks)

@@ -59,7 +59,7 @@ def ray_runner(workbench: Workbench, folder: Path, largest: Architecture) -> Ite
             gpus, cpus = int(ray.cluster_resources().get("GPU", 0)), cluster.cpus_per_trial or 1
             here = resources.on_node(ray.get_runtime_context().get_node_id())
             options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": 3}
-            depot = ray.remote(Depot).options(scheduling_strategy=here, **options).remote(folder, dataset.folder)
+            depot: Any = ray.remote(Depot).options(scheduling_strategy=here, **options).remote(folder, dataset.folder)
             stack.callback(ray.kill, depot)
             store = DepotStore(depot)
         request = Request(cpus, min(gpus, 1) if cluster.gpus_per_trial == "auto" else cluster.gpus_per_trial)
@@ -149,7 +149,7 @@ class RayRunner:
                 raise StudyError(
                     f"no GPU was free for {self._cluster.patience:g} s; free one, or raise cluster.patience"
                 )
-            task = ray.remote(lambda kit: getattr(kit.unpack(), method)(*arguments))
+            task: Any = ray.remote(lambda kit: getattr(kit.unpack(), method)(*arguments))
             inside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
             return ray.get(
                 task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._kit)

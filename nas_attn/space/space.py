@@ -91,14 +91,14 @@ class Space(Domain):
         return np.column_stack([*knobs, *options])
 
     def within_constraints(self, points: Points) -> np.ndarray:
-        return (self.all_costs(points) <= [self.constraints.get(name, math.inf) for name in COSTS]).all(axis=1)
+        return np.all(self.all_costs(points) <= [self.constraints.get(name, math.inf) for name in COSTS], axis=1)
 
     def feasible(self, points: Points) -> np.ndarray:
         allowed = self.within_constraints(points)
         if not self.allows_none:
             backbones, choices = self._parts(points)
             for first, chosen in zip(self._representative, choices, strict=True):
-                allowed &= (chosen > 0) | ~first.any(axis=1)[backbones]
+                allowed &= (chosen > 0) | ~np.any(first, axis=1)[backbones]
         return allowed
 
     def set_latencies(self, base: Sequence[float], added: Sequence[Any]) -> None:

@@ -13,7 +13,9 @@ Values = Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]
 class Where(Section):
     per: Literal["network", "stage", "block"] = "stage"
     stages: Annotated[list[int | str], BeforeValidator(as_list), Field(min_length=1)] | None = None
-    position: Annotated[list[Position], BeforeValidator(as_list), Field(min_length=1)] = Field(["pre_add", "after"])
+    position: Annotated[list[Position], BeforeValidator(as_list), Field(min_length=1)] = Field(
+        default=["pre_add", "after"]
+    )
     modules: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)] | None = None
 
     @field_validator("stages")

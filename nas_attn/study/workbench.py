@@ -107,7 +107,7 @@ class Workbench:
 
     def trainer(self, job: Job) -> Trainer:
         settings, model = self.settings, self.build(job.architecture, job.seed)
-        new = [module for module in model.modules() if isinstance(module, AttentionSlot)]
+        new: list[nn.Module] = [module for module in model.modules() if isinstance(module, AttentionSlot)]
         new += map(model.get_submodule, self.factory.fit(job.architecture.backbone).heads)
         # A user's code may branch in Python, which a replayed graph would silently stop doing.
         has_user_code = usercode.is_reference(settings.model.name) or settings.plugins or self.recipe.loss

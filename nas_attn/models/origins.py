@@ -33,7 +33,7 @@ def knob_defaults(name: str) -> dict[str, Any]:
     if is_from_library(name):
         return {}
     parameters = inspect.signature(constructor(name)).parameters.values()
-    facts = _facts((0, 0, 0), 0)
+    facts = [*_facts((0, 0, 0), 0), "pretrained"]
     return {each.name: each.default for each in parameters if each.default is not each.empty and each.name not in facts}
 
 
@@ -59,7 +59,9 @@ def instantiate(name: str, shape: Shape, classes: int, pretrained: bool, knobs: 
         elif library == "timm":
             model = _from_timm(member, pretrained, knobs)
         else:
-            model = constructor(name)(**arguments(name, shape, classes, knobs))
+            build = constructor(name)
+            wish = {"pretrained": True} if pretrained and "pretrained" in inspect.signature(build).parameters else {}
+            model = build(**arguments(name, shape, classes, knobs), **wish)
     except UserError:
         raise
     except Exception as error:

@@ -129,13 +129,16 @@ def _seed_count(books: Books, finalists: list[Record], comparisons: int) -> int:
         count = seeds_for(history.estimates["noise"], images, comparisons, confirm.tolerance, confirm.max_seeds)
     if books.settings.search.time is None:
         return count
+    if not books.has_complete_run:
+        return 0
     timed: dict[str, float] = {
         run["id"]: run["seconds"] for run in history.runs.values() if run["status"] == "complete"
     }
     done = {(run["id"], run["seed"]) for run in history.runs.values() if run["phase"] == "confirm"}
     durations = {name: timed.get(name, books.seconds_per_run) for name in members({"finalists": finalists})}
-    # The last run may start when all other slots are about to fall idle.
-    seconds = (books.time_left / _TIME_MARGIN - max(durations.values())) * books.slots()
+    # Workers start anew, and the last run may start when all other slots are about to fall idle.
+    start_up = min(run["elapsed"] - run["seconds"] for run in history.runs.values() if "elapsed" in run)
+    seconds = ((books.time_left - start_up) / _TIME_MARGIN - max(durations.values())) * books.slots()
     for number in range(count):
         seconds -= sum(each for name, each in durations.items() if (name, books.seed("confirm", number)) not in done)
         if seconds < 0:

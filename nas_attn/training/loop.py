@@ -100,6 +100,7 @@ class Trainer:
             remaining = (time.monotonic() - start) / (self.step - first) * (self.steps - self.step)
             pays = self.recipe.compile == "auto" and len(self.curve) == 2 and remaining > COMPILE_PAYS_AFTER_SECONDS
             if pays and self._on_gpu_and_static:
+                torch._dynamo.config.suppress_errors = True  # nobody asked for it, so it must not fail the run
                 self._compile()
             yield True
         if self.averages:
@@ -161,7 +162,10 @@ class Trainer:
 
     def _compile(self) -> None:
         torch.compiler.reset()  # earlier architectures would use up the limit on recompilations
-        self._network = torch.compile(self._network, dynamic=False)  # type: ignore[assignment]
+        # The compiler's own CUDA graphs overwrite gradients that are still being accumulated.
+        mode = "reduce-overhead" if self._on_gpu_and_static and self.accumulate == 1 else None
+        self._network = torch.compile(self._network, dynamic=False, mode=mode)  # type: ignore[assignment]
+        self.optimizer.zero_grad()
         self.backward = self._backward
 
     def _frozen_front(self) -> FrozenFront | None:

@@ -15,6 +15,9 @@ def build(hidden=6):
     layers = [nn.Conv2d(3, hidden, 3), nn.ReLU(), nn.Conv2d(hidden, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return nn.Sequential(*layers, nn.Linear(8, 1000))
 
+def published(pretrained=False):
+    return build(hidden=5 if pretrained else 6)
+
 def nothing():
     return 3
 """
@@ -34,6 +37,10 @@ def test_library_models_are_fitted_to_classes_and_channels(name):
 def test_a_users_model_takes_knobs_and_gets_a_new_classifier(own):
     model = create(own, 4, size=8, hidden=9)
     assert (model[0].out_channels, model[-1].out_features) == (9, 4)
+
+
+def test_a_function_that_can_load_its_own_weights_is_told_to(own):
+    assert create(own.replace(":build", ":published"), size=8, pretrained=True)[0].out_channels == 5
 
 
 def test_a_checkpoint_loads_whatever_wraps_it_and_a_grey_image_gets_the_same_response(own, tmp_path):

@@ -116,7 +116,7 @@ def _runner(setup: Setup, folder: Path, largest: Architecture) -> AbstractContex
         return nullcontext(LocalRunner(setup.workbench(local_device(setup.settings.cluster)), FolderStore(folder)))
     from nas_attn.runners.ray_tune import ray_runner  # importing Ray takes seconds
 
-    return ray_runner(setup.workbench("cpu"), folder, largest)
+    return ray_runner(setup.workbench("cpu"), folder, largest, setup.space.catalog.counts(largest))
 
 
 class _OnDemand:

@@ -1,6 +1,7 @@
 """What a study would do, found without training it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +16,7 @@ from nas_attn.search.finalists import most_confirmation_runs
 from nas_attn.study.loading import StudySource, load_settings
 
 _CLASSES_SHOWN = 12
+_REHEARSAL_MACS = 1.7e10
 
 
 def plan(study: StudySource, overrides: Mapping[str, Any] | None = None, progress: bool = True) -> str:
@@ -81,6 +83,10 @@ def _runs(setup: Setup) -> Iterator[str]:
         return
     yield f"Each: {recipe.epochs} epochs, batches of {recipe.batch_size}, {recipe.optimizer}"
     on_gpu = torch.cuda.is_available() and settings.cluster.gpus_per_trial != 0
+    if not on_gpu:  # one whole batch of a large network would keep a core busy for many seconds
+        images = max(int(_REHEARSAL_MACS / setup.space.catalog.base.counts[1]), 2)
+        smaller = recipe.model_copy(update={"batch_size": min(recipe.batch_size, images), "accumulate": 1})
+        setup = replace(setup, settings=settings.model_copy(update={"training": smaller}))
     workbench = setup.workbench("cuda" if on_gpu else "cpu")
     with threads(1):
         seconds = workbench.rehearse(setup.space.catalog.base.architecture({}), steps=6, seconds=1)

@@ -70,7 +70,7 @@ _PER_OUTPUT = """
     add sub rsub mul div neg abs pow square sqrt rsqrt reciprocal exp log lerp addcmul maximum minimum where
     masked_fill clamp clamp_min clamp_max gt ge lt le eq ne relu relu6 leaky_relu prelu elu gelu silu mish sigmoid
     tanh softplus hardtanh hardswish hardsigmoid softmax log_softmax batch_norm group_norm layer_norm instance_norm
-    upsample_nearest2d upsample_bilinear2d _upsample_nearest_exact2d cumsum
+    log2 upsample_nearest2d upsample_bilinear2d _upsample_nearest_exact2d cumsum
 """
 _PER_INPUT = """
     mean sum var var_mean std amax amin max min argmax linalg_vector_norm linalg_norm norm topk sort argsort
@@ -82,7 +82,7 @@ _FREE = """
     detach alias copy cat stack split split_with_sizes chunk unbind slice select narrow index index_select gather
     scatter flip roll pad constant_pad_nd channel_shuffle pixel_shuffle pixel_unshuffle unfold im2col dropout
     feature_dropout zeros ones full empty eye arange zeros_like ones_like full_like empty_like new_zeros new_ones
-    new_full fill diag lift_fresh mT
+    new_full meshgrid fill diag lift_fresh mT
 """
 _RULES: dict[str, Handle] = {
     **_PRODUCTS,

@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,10 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_runner(workbench: Workbench, folder: Path, largest: Architecture) -> Iterator["RayRunner"]:
-    """`workbench` is the driver's own, on the CPU. Trials are packed on a GPU by what `largest` needs."""
+def ray_runner(
+    workbench: Workbench, folder: Path, largest: Architecture, counts: Mapping[str, int]
+) -> Iterator["RayRunner"]:
+    """`workbench` is the driver's own, on the CPU. Trials are packed by what `largest`, of these `counts`, needs."""
     settings, dataset = workbench.settings, workbench.data.dataset
     cluster = settings.cluster
     address = cluster.address or os.environ.get("RAY_ADDRESS") or "local"
@@ -51,7 +53,8 @@ def ray_runner(workbench: Workbench, folder: Path, largest: Architecture) -> Ite
         store: Store = FolderStore(folder)
         if is_private:
             gpus = torch.cuda.device_count() if local_device(cluster) == "cuda" else 0
-            declared, cpus = resources.local_cpus(cluster, gpus)
+            trial_bytes = resources.training_bytes(counts, settings.training.batch_size)
+            declared, cpus = resources.local_cpus(cluster, gpus, trial_bytes)
             stack.enter_context(private_ray(declared, gpus))
         else:
             if not ray.is_initialized():

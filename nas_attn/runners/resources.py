@@ -3,10 +3,12 @@
 import logging
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray._common.utils import get_system_memory
 from ray._private.utils import get_num_cpus
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -17,7 +19,7 @@ from nas_attn.study.versions import mismatch, versions
 MOST_TRIALS_PER_GPU = 4
 MOST_TRIALS_ON_LOCAL_CPUS = 8
 """With more in flight, the sampler would choose most trials of a usual study before seeing any."""
-_MEMORY_PER_TRIAL = 2 * 2**30
+_WORKER_BYTES = 2**30
 _CUDA_CONTEXT_BYTES = 2**30
 _MEMORY_MARGIN = 1.3
 log = logging.getLogger(__name__)
@@ -41,14 +43,19 @@ class Request:
         return sum(self.fits(node) for node in ray.nodes() if node["Alive"])
 
 
-def local_cpus(cluster: ClusterSettings, gpus: int) -> tuple[int, float]:
+def training_bytes(counts: Mapping[str, int], batch_size: int) -> int:
+    """Roughly: weights, gradients and two moments in float32, and a saved activation for most element-wise steps."""
+    return _WORKER_BYTES + 16 * counts["params"] + 3 * batch_size * counts["other_ops"]
+
+
+def local_cpus(cluster: ClusterSettings, gpus: int, trial_bytes: int) -> tuple[int, float]:
     """The CPUs that a private Ray should declare, and those of one trial."""
     cores = int(get_num_cpus())
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
     if gpus:
         return cores, cluster.cpus_per_trial or min(1, cores / (cluster.concurrency or 1))
-    by_memory = ray._common.utils.get_system_memory() // _MEMORY_PER_TRIAL
+    by_memory = get_system_memory() * 3 // (4 * trial_bytes)
     usual = (
         cores // cluster.cpus_per_trial if cluster.cpus_per_trial else min(cores, MOST_TRIALS_ON_LOCAL_CPUS, by_memory)
     )

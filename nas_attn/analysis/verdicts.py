@@ -38,12 +38,13 @@ class Difference:
     """What no number of seeds removes."""
 
     def margin(self, alpha: float, seeds: float | None = None) -> float:
-        """Half the interval's width, with Welch's degrees of freedom."""
+        """Half the interval's width.
+
+        Each source gets its own quantile. Welch's pooled degrees of freedom would trust a few seeds that agree by luck.
+        """
         seeds = seeds or self.seeds
-        from_seeds = self.seed_variance / seeds
-        variance = from_seeds + self.image_variance
-        freedom = (seeds - 1) * (variance / from_seeds) ** 2 if from_seeds else math.inf
-        return float(stdtrit(min(freedom, 1e6), 1 - alpha / 2)) * math.sqrt(variance)
+        from_seeds = stdtrit(seeds - 1, 1 - alpha / 2) ** 2 * self.seed_variance / seeds
+        return math.sqrt(from_seeds + ndtri(1 - alpha / 2) ** 2 * self.image_variance)
 
     def verdict(self, alpha: float, tolerance: float) -> str:
         margin = self.margin(alpha)
@@ -89,8 +90,9 @@ def smallest_effect(images: int, comparisons: int) -> float:
 
 
 def seeds_for(noise: float, images: int, comparisons: int, tolerance: float, most: int) -> int:
-    """Enough seeds to reveal a gain of `tolerance`, or the smallest gain that the images can reveal if that is more."""
-    target, alpha = max(tolerance, smallest_effect(images, comparisons)), error_rate(1, comparisons)
+    """Enough seeds to reveal a gain of `tolerance`, but no more than leave the images as the larger doubt."""
+    floor, alpha = smallest_effect(images, comparisons), error_rate(1, comparisons)
+    target = math.sqrt(max(tolerance**2 - floor**2, floor**2))
     for seeds in range(3, most):
         if (stdtrit(seeds - 1, 1 - alpha / 2) + stdtrit(seeds - 1, POWER)) * noise * math.sqrt(2 / seeds) <= target:
             return seeds

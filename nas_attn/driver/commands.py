@@ -9,11 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nas_attn.analysis.confirmation import finished_rounds
 from nas_attn.analysis.study import Study, open_study
 from nas_attn.driver.destination import Destination
 from nas_attn.driver.progress import showing
 from nas_attn.driver.setup import Setup, open_ledger, set_up
-from nas_attn.errors import UserError
+from nas_attn.errors import StudyError, UserError
 from nas_attn.report.page import write_report
 from nas_attn.runners.local import LocalRunner, local_device
 from nas_attn.search.books import Books
@@ -54,7 +55,7 @@ def train(
     with_validation: bool = False,
     progress: bool = True,
 ) -> Study:
-    """Train one architecture, by default the plain backbone, with the study's recipe, and score it on the test split."""
+    """Train one architecture, by default the plain backbone, and score it on the test split too."""
     started = time.monotonic()
     if seeds < 1:
         raise UserError("seeds must be at least 1")
@@ -106,9 +107,19 @@ def _conduct(
             if phase.runs_left != 0 and not phase.out_of_time:
                 with showing(books, Study(folder, books.history), phase, progress):
                     runner.run(phase)
+        _account_for_time(books)
         study = open_study(destination.folder)
         write_report([study], destination.report)
         return study
+
+
+def _account_for_time(books: Books) -> None:
+    if books.time_left <= 0:
+        books.ledger.append("clock", elapsed=round(books.elapsed, 3))
+        if not books.has_complete_run:
+            raise StudyError("search.time ran out before any run had completed; raise it and run the command again")
+        if len(finished_rounds(books.history)) < len(books.history.rounds):
+            log.warning("search.time ran out during confirmation. Raise it and run the command again to finish.")
 
 
 def _runner(setup: Setup, folder: Path, largest: Architecture) -> AbstractContextManager[Any]:

@@ -10,6 +10,7 @@ import torch
 from nas_attn.analysis.verdicts import TYPICAL_DISAGREEMENT, smallest_effect
 from nas_attn.analysis.wording import amount, duration
 from nas_attn.driver.setup import Setup, set_up
+from nas_attn.errors import UserError
 from nas_attn.models.threads import threads
 from nas_attn.search.baselines import baselines
 from nas_attn.search.finalists import most_confirmation_runs
@@ -88,8 +89,11 @@ def _runs(setup: Setup) -> Iterator[str]:
         smaller = recipe.model_copy(update={"batch_size": min(recipe.batch_size, images), "accumulate": 1})
         setup = replace(setup, settings=settings.model_copy(update={"training": smaller}))
     workbench = setup.workbench("cuda" if on_gpu else "cpu")
-    with threads(1):
-        seconds = workbench.rehearse(setup.space.catalog.base.architecture({}), steps=6, seconds=1)
+    try:
+        with threads(1):
+            seconds = workbench.rehearse(setup.space.catalog.base.architecture({}), steps=6, seconds=1)
+    except Exception as error:
+        raise UserError(f"training the plain backbone fails: {type(error).__name__}: {error}") from error
     count, unit = (torch.cuda.device_count(), "GPU") if on_gpu else (torch.get_num_threads(), "core")
     yield f"The plain backbone trains in about {duration(seconds)} on one {unit}; attention adds to that."
     total = float("inf") if trials is None else (references + trials + confirming) * seconds / count

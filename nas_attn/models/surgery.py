@@ -21,7 +21,8 @@ class AttentionSlot(nn.Module):
         y = self.attention(x)
         if self.blend is not None:
             y = x + self.blend.to(x.dtype) * (y - x)
-        return y.permute(0, 2, 3, 1) if self.channels_last else y
+        y = y.permute(0, 2, 3, 1) if self.channels_last else y
+        return y.contiguous() if features.is_contiguous() else y  # the model may go on to `view` it
 
     def on_input(self, module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
         return (self(args[0]), *args[1:])

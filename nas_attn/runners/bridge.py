@@ -38,7 +38,9 @@ class Bridge:
         return type(None), ()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if len(self.jobs) >= self._room():
+        # New shares of a GPU would keep a trial that needs a whole one waiting for ever.
+        is_draining = any(job.exclusive and name not in self.running for name, job in self.jobs.items())
+        if is_draining or len(self.jobs) >= self._room():
             return None
         if (job := self.guarded(self.queue.ask)) is None:
             return None if self.jobs else tune.search.Searcher.FINISHED

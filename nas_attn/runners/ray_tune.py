@@ -152,7 +152,8 @@ class RayRunner:
                 raise StudyError(
                     f"no GPU was free for {self._cluster.patience:g} s; free one, or raise cluster.patience"
                 )
-            task: Any = ray.remote(lambda kit: getattr(kit.unpack(), method)(*arguments))
+            # With one call the worker exits afterwards, and so gives its GPU memory back.
+            task: Any = ray.remote(max_calls=1)(lambda kit: getattr(kit.unpack(), method)(*arguments))
             inside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
             return ray.get(
                 task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._kit)

@@ -53,6 +53,8 @@ def local_cpus(cluster: ClusterSettings, gpus: int, trial_bytes: int) -> tuple[i
     cores = int(get_num_cpus())
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
+    if (cluster.cpus_per_trial or 0) > cores:
+        raise UserError(f"cluster.cpus_per_trial is {cluster.cpus_per_trial:g}, but this machine has {cores} CPUs")
     if gpus:
         return cores, cluster.cpus_per_trial or min(1, cores / (cluster.concurrency or 1))
     by_memory = get_system_memory() * 3 // (4 * trial_bytes)
@@ -61,8 +63,6 @@ def local_cpus(cluster: ClusterSettings, gpus: int, trial_bytes: int) -> tuple[i
     )
     trials = cluster.concurrency or max(int(usual), 1)
     each = cluster.cpus_per_trial or max(cores // trials, 1)
-    if each > cores:
-        raise UserError(f"cluster.cpus_per_trial is {each:g}, but this machine has {cores} CPUs")
     return math.ceil(trials * each), each
 
 

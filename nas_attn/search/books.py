@@ -25,6 +25,7 @@ class Books:
         self.history = ledger.history
         self.slots: Callable[[], int] = lambda: 1
         self.on_change: Callable[[], None] = lambda: None
+        self.worker_start_up: float | None = None
         self._retention = Retention(self.history, folder) if folder else None
         self._origin = time.monotonic() - self.history.elapsed
         self._durations = [run["seconds"] for run in self.history.runs.values() if run["status"] == "complete"]

@@ -39,7 +39,10 @@ def candidate_architecture(candidate: Candidate, space: Space) -> Architecture:
 def plan_round(books: Books) -> Record | None:
     """The fields of the next `round` record; None if there is nothing new to confirm, or no time for it."""
     settings, history = books.settings, books.history
-    if settings.confirm.seeds == 0:
+    basis = settings.model_dump(mode="json", include={"search", "confirm", "candidates", "objectives", "constraints"})
+    basis["searched"] = sum(run["phase"] != "confirm" for run in history.runs.values())
+    # Without this, time left over from a round could open another, and spend error rate on nothing new.
+    if settings.confirm.seeds == 0 or any(last["basis"] == basis for last in history.rounds[-1:]):
         return None
     own = [books.register(candidate_architecture(each, books.space), "candidate") for each in settings.candidates]
     chosen = [name for name in _choose(books) if name not in own]
@@ -64,6 +67,7 @@ def plan_round(books: Books) -> Record | None:
                 "comparisons": comparisons,
                 "seeds": seeds,
                 "tolerance": tolerance,
+                "basis": basis,
             }
         finalists.pop()
     return None
@@ -137,7 +141,7 @@ def _seed_count(books: Books, finalists: list[Record], comparisons: int) -> int:
     done = {(run["id"], run["seed"]) for run in history.runs.values() if run["phase"] == "confirm"}
     durations = {name: timed.get(name, books.seconds_per_run) for name in members({"finalists": finalists})}
     # Workers start anew, and the last run may start when all other slots are about to fall idle.
-    start_up = min(run["elapsed"] - run["seconds"] for run in history.runs.values() if "elapsed" in run)
+    start_up = books.worker_start_up or 0
     seconds = ((books.time_left - start_up) / _TIME_MARGIN - max(durations.values())) * books.slots()
     for number in range(count):
         seconds -= sum(each for name, each in durations.items() if (name, books.seed("confirm", number)) not in done)

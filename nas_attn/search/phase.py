@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from dataclasses import replace
+from itertools import islice
 
 from nas_attn.errors import StudyError
 from nas_attn.search.books import Books
@@ -25,6 +26,7 @@ class Phase(ABC):
         self._waiting = deque(self.job(run) for run in mine if run["status"] == "unfinished")
         self._in_flight: dict[int, Job] = {}
         self._losses: Counter[int] = Counter()
+        self._first_asked_at: float | None = None
 
     @abstractmethod
     def start_next(self) -> Record | None:
@@ -54,6 +56,7 @@ class Phase(ABC):
     def ask(self) -> Job | None:
         if self.out_of_time:
             return None
+        self._first_asked_at = self._first_asked_at or self.books.elapsed
         if not self._waiting and (run := self.start_next()):
             self._waiting.append(self.job(run))
         if not self._waiting:
@@ -79,9 +82,12 @@ class Phase(ABC):
             if not job.exclusive:
                 return self._waiting.append(replace(job, exclusive=True))
             outcome = replace(outcome, status="failed", error=f"{outcome.error} {_MEMORY_HINT}")
+        if self.books.worker_start_up is None and self._first_asked_at is not None:
+            self.books.worker_start_up = max(self.books.elapsed - self._first_asked_at - outcome.seconds, 0)
         self.books.finish(run, outcome)
         self.finished(self.history.runs[run])
         if not self.books.has_complete_run:
-            ended = [each for each in self.history.runs.values() if each["status"] != "unfinished"]
-            if len(ended) >= FAILURES_BEFORE_GIVING_UP or self.runs_left == 0:
-                raise StudyError(f"no run has completed, and {len(ended)} have failed. The first: {ended[0]['error']}")
+            first = [each["status"] for each in islice(self.history.runs.values(), FAILURES_BEFORE_GIVING_UP)]
+            if self.runs_left == 0 or first.count("failed") + first.count("diverged") == FAILURES_BEFORE_GIVING_UP:
+                errors = [each["error"] for each in self.history.runs.values() if each.get("error")]
+                raise StudyError(f"no run has completed, and {len(errors)} have failed. The first: {errors[0]}")

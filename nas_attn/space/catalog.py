@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from nas_attn import attention
 from nas_attn.errors import UserError
@@ -53,7 +54,7 @@ class Catalog:
         if (key := json.dumps(knobs, sort_keys=True)) not in self._by_knobs:
             model, example = self.factory.backbone(knobs, seed=0), self.factory.example
             with evaluating(model):
-                behaviour = repr(model), *(output.numpy().tobytes() for output in tensors_in(model(example)))
+                behaviour = _description(model), *(output.numpy().tobytes() for output in tensors_in(model(example)))
             if behaviour not in self._by_behaviour:
                 layout, cost = self.factory.layout(knobs), count(model, example)
                 replaceable = {
@@ -134,6 +135,14 @@ def network_key(placement: Placement) -> frozenset[Hashable]:
     for site in sorted(placement, key=lambda site: site.position == "stage_end"):
         modules[site.tap] = (*modules.get(site.tap, ()), module_key(site, placement[site]))
     return frozenset(modules.items())
+
+
+def _description(model: nn.Module) -> str:
+    """With each layer's plain attributes, because a knob such as a dropout rate shows only in training."""
+    attributes = [
+        [each for each in vars(layer).values() if isinstance(each, int | float | str)] for layer in model.modules()
+    ]
+    return f"{model!r} {attributes}"
 
 
 def _convolution_counts(layer: Any, site: Site) -> np.ndarray:

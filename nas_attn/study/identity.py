@@ -65,4 +65,4 @@ def _digest(path: Path) -> str:
     digest = hashlib.sha256()
     for file in _files_behind(path):
         digest.update(ast.unparse(usercode.parse(file)).encode() if file.suffix == ".py" else file.read_bytes())
-    return f"{path.name} with the content {digest.hexdigest()[:12]}"
+    return f"a file with the content {digest.hexdigest()[:12]}"

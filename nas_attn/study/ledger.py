@@ -29,9 +29,14 @@ class History:
     rounds: list[Record] = field(default_factory=list)
     estimates: Record = field(default_factory=dict)
     latency_parts: Record = field(default_factory=dict)
+    elapsed: float = 0.0
+    """Seconds that searches have spent on this study."""
 
     def apply(self, record: Record) -> None:
+        self.elapsed = max(self.elapsed, record.get("elapsed", 0.0))
         match record["kind"]:
+            case "clock":
+                pass
             case "study":
                 self.study = record
             case "backbone":
@@ -54,11 +59,6 @@ class History:
                 self.estimates = record
             case kind:
                 raise ValueError(f"unknown kind of record {kind!r}")
-
-    @property
-    def elapsed(self) -> float:
-        """Seconds that searches have spent on this study."""
-        return max((run.get("elapsed", 0.0) for run in self.runs.values()), default=0.0)
 
 
 def read_history(folder: Path) -> History:

@@ -112,12 +112,12 @@ class Workbench:
         # A user's code may branch in Python, which a replayed graph would silently stop doing.
         has_user_code = usercode.is_reference(settings.model.name) or settings.plugins or self.recipe.loss
         static = TASKS[settings.task].is_static and not has_user_code
-        guarded = settings.model.name in BUILT_IN and not settings.plugins
+        built_in = settings.model.name in BUILT_IN and not settings.plugins
         # A tenth of the training set keeps learning curves to a few percent of a run's time.
         curve_images = None if settings.search.early_stopping else max(len(self.data["train"]) // 10, 200)
         return Trainer(
             model, self.task, self.recipe, self.data, job.seed,
-            new=new, static=static, guarded=guarded, curve_images=curve_images, split=job.train_on,
+            new=new, static=static, built_in=built_in, curve_images=curve_images, split=job.train_on,
         )  # fmt: skip
 
     def release(self) -> None:
@@ -187,7 +187,7 @@ class Workbench:
                     model, self.task, self.data, split, self.recipe.batch_size, resamples=RESAMPLES * job.test
                 )
                 if not math.isfinite(score.value):
-                    return {"status": "diverged", "error": "the trained network's output is not finite"}
+                    return {"status": "diverged", "error": "the trained network's output or score is not finite"}
                 facts |= {f"{prefix}accuracy": score.value, f"{prefix}resampled": score.resampled}
         store.put(weights_name(job.run), checkpoint.pack(model.state_dict()))
         if job.inspect:

@@ -30,7 +30,7 @@ def zoom(inputs: Tensor, most: float, generator: Generator) -> Tensor:
     theta = torch.cat([torch.diag_embed(scale.expand(-1, 2)), centre[:, :, None]], dim=2)
     grid = F.affine_grid(theta, list(inputs.shape), align_corners=False)
     zoomed = F.grid_sample(inputs, grid, padding_mode="border", align_corners=False)
-    return zoomed.contiguous(memory_format=torch.channels_last)
+    return torch.empty_like(inputs).copy_(zoomed)  # in the same memory layout
 
 
 def mixup(inputs: Tensor, labels: Tensor, classes: int, alpha: float, generator: Generator) -> tuple[Tensor, Tensor]:

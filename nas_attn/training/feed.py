@@ -53,6 +53,8 @@ class Data:
         self._mean = torch.tensor(mean, device=device).view(-1, 1, 1)
         self._std = torch.tensor(std, device=device).view(-1, 1, 1)
         self._feeds: dict[str, Feed] = {}
+        self.memory_format = torch.contiguous_format
+        """Of the inputs. A trainer sets it to what its model can take."""
 
     def __getitem__(self, split: str) -> Feed:
         """One split, or several as in "train+val"."""
@@ -61,5 +63,6 @@ class Data:
         return self._feeds[split]
 
     def normalise(self, images: Tensor) -> Tensor:
-        """From N×H×W×C as stored to the network's input: N×C×H×W floats, still channels-last in memory."""
-        return images.permute(0, 3, 1, 2).to(torch.float32, copy=True).sub_(self._mean).div_(self._std)
+        """From N×H×W×C as stored to the network's input: N×C×H×W floats."""
+        floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True, memory_format=self.memory_format)
+        return floats.sub_(self._mean).div_(self._std)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nas_attn.models.trace import evaluating
 from nas_attn.training import batch_norm
 from nas_attn.training.device import mixed_precision
 from nas_attn.training.feed import Data
@@ -28,7 +29,7 @@ class Trainer:
     """Trains `model` in place. The seed fixes the order of the data and its augmentation, whatever the model.
 
     `new` are the modules without pretrained weights. `static` promises that the model and the task run the same
-    kernels at every step, and `guarded` that its convolutions already avoid the faulty CPU kernels. `curve_images`
+    kernels at every step, and `built_in` that all of the model is this package's own code. `curve_images`
     bounds the validation images behind each point of the learning curve.
     """
 
@@ -42,11 +43,12 @@ class Trainer:
         *,
         new: Collection[nn.Module] = (),
         static: bool = False,
-        guarded: bool = False,
+        built_in: bool = False,
         curve_images: int | None = None,
         split: str = "train",
     ) -> None:
-        self.model = model.to(data.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model
+        _lay_out(model, data, is_known_to_work=built_in)
         self.task, self.recipe, self.data, self.seed = task, recipe, data, seed
         self.feed = data[split]
         self.curve_images = curve_images
@@ -69,7 +71,7 @@ class Trainer:
         """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
 
         self._precision = mixed_precision(data.device) if recipe.precision == "auto" else None
-        self._guard = nullcontext if guarded or data.device.type != "cpu" else GuardedConvolutions
+        self._guard = nullcontext if built_in or data.device.type != "cpu" else GuardedConvolutions
         self.scaler = torch.amp.GradScaler(data.device.type, enabled=self._precision == torch.float16)
         self.loss_sum = torch.zeros((), device=data.device)
         self.generator = torch.Generator(data.device).manual_seed(seed)
@@ -91,6 +93,7 @@ class Trainer:
 
     def run(self) -> Iterator[bool]:
         """Train from the current step. After each step, yield whether it ended an epoch."""
+        second_epoch = len(self.curve) + 2  # the first also tunes kernels
         while self.step < self.steps and not self.diverged:
             start, first = time.monotonic(), self.step
             for _ in self._rest_of_epoch():
@@ -98,7 +101,11 @@ class Trainer:
                     yield False
             self._end_epoch()
             remaining = (time.monotonic() - start) / (self.step - first) * (self.steps - self.step)
-            pays = self.recipe.compile == "auto" and len(self.curve) == 2 and remaining > COMPILE_PAYS_AFTER_SECONDS
+            pays = (
+                self.recipe.compile == "auto"
+                and len(self.curve) == second_epoch
+                and remaining > COMPILE_PAYS_AFTER_SECONDS
+            )
             if pays and self._on_gpu_and_static:
                 torch._dynamo.config.suppress_errors = True  # nobody asked for it, so it must not fail the run
                 self._compile()
@@ -176,3 +183,19 @@ class Trainer:
         with self._autocast():
             inputs = (self.data.normalise(images) for images, _ in batches)
             return cache_front(self.model, self.learning, inputs, len(self.feed))
+
+
+def _lay_out(model: Any, data: Data, is_known_to_work: bool) -> None:
+    """Channels-last is much faster, but code that flattens a map with `view` cannot take it."""
+    data.memory_format = torch.channels_last
+    model.to(data.device, memory_format=data.memory_format)
+    if not is_known_to_work:
+        images, _ = next(data["train"].batches(torch.arange(2), 2))
+        try:
+            with evaluating(model):
+                model(data.normalise(images))
+        except RuntimeError as error:
+            if "view size is not compatible" not in str(error):
+                raise
+            data.memory_format = torch.contiguous_format
+            model.to(memory_format=data.memory_format)

@@ -30,7 +30,11 @@ def make_optimizer(model: nn.Module, new: Collection[nn.Module], recipe: Recipe)
             members.setdefault((rate, decay), []).append(parameter)
     groups: Any = [{"params": each, "lr": rate, "weight_decay": decay} for (rate, decay), each in members.items()]
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
+        sgd = torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
+        # Fused SGD leaves these uninitialised if float16's loss scaling skips the first step.
+        for parameter in (parameter for each in members.values() for parameter in each if recipe.momentum):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, betas=(recipe.momentum, 0.999), fused=True)
 

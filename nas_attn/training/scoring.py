@@ -23,7 +23,9 @@ class Score:
 
 
 def predict(model: nn.Module, task: Task, data: Data, split: str, order: Tensor, batch_size: int) -> Tensor:
-    with evaluating(model):
+    # By default, cuDNN rounds float32 convolutions to the 10 bits of TF32.
+    cudnn = torch.backends.cudnn
+    with evaluating(model), cudnn.flags(enabled=cudnn.enabled, benchmark=cudnn.benchmark, allow_tf32=False):
         batches = data[split].batches(order, batch_size)
         return torch.cat([task.predict(model, data.normalise(images)) for images, _ in batches]).cpu()
 
@@ -37,7 +39,7 @@ def evaluate(
     if not predictions.isfinite().all():
         return Score(math.nan, [])
     scorer = task.scorer(predictions, data[split].labels[:count].cpu())
-    rng = np.random.default_rng(0)
-    return Score(
-        scorer(np.arange(count)), [round(scorer(rng.integers(count, size=count)), 4) for _ in range(resamples)]
-    )
+    value, rng = scorer(np.arange(count)), np.random.default_rng(0)
+    resampled = [scorer(rng.integers(count, size=count)) for _ in range(resamples)]
+    # A user's metric may be undefined on a resample that lacks a rare class.
+    return Score(value, [round(each if math.isfinite(each) else value, 4) for each in resampled])

@@ -18,17 +18,19 @@ def test_without_image_noise_the_interval_is_the_paired_t_interval():
     assert (gain.mean - gain.margin(0.05), gain.mean + gain.margin(0.05)) == pytest.approx(tuple(expected))
 
 
-@pytest.mark.parametrize(("images", "noise"), [(300, 0.2), (3000, 0.2), (3000, 2.0)])
-def test_intervals_cover_the_truth_whether_images_or_seeds_are_the_limit(images, noise):
+@pytest.mark.parametrize(("images", "noise", "seeds"), [(300, 0.2, 6), (3000, 0.2, 6), (3000, 2.0, 6), (3000, 0.7, 2)])
+def test_intervals_cover_the_truth_whether_images_or_seeds_are_the_limit(images, noise, seeds):
     covered = []
     for seed in range(300):
         world = World("none", seed, images)
         world.noise[:], world.unstable = noise, None
         points = [(1, 0, 0, 0), (0, 0, 0, 0)]
-        jobs = [[(Job(0, world.space.architecture(p), number, test=True), p) for p in points] for number in range(6)]
+        jobs = [
+            [(Job(0, world.space.architecture(p), number, test=True), p) for p in points] for number in range(seeds)
+        ]
         gain = difference([[vars(world.train(*job)) for job in pair] for pair in jobs], images)
-        covered.append(abs(gain.mean) <= gain.margin(0.05))
-    assert 0.92 <= np.mean(covered) < 1
+        covered += [abs(gain.mean) <= gain.margin(0.05)] if gain else []
+    assert 0.93 <= np.mean(covered) < 1
 
 
 def test_a_diverged_seed_counts_against_the_finalist_and_never_for_it():

@@ -117,9 +117,16 @@ def test_a_time_budget_is_honoured_and_leaves_room_to_confirm(search, monkeypatc
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
     del tiny["search"], tiny["confirm"]
-    study = search({"search.time": "40m", "training.function": f"{tmp_path}/clock.py:train"})
+    settings = {"search.time": "40m", "training.function": f"{tmp_path}/clock.py:train"}
+    study = search(settings)
     assert 30 * 60 <= clock[0] <= 40 * 60
     assert study.results()["verdict"].notna().any()
+    assert search(settings).history.rounds == study.history.rounds
+
+
+def test_a_budget_too_short_for_one_run_says_so(search):
+    with pytest.raises(StudyError, match=r"search\.time ran out"):
+        search({"search.time": 0.001})
 
 
 def test_train_gives_one_architecture_with_test_figures(tiny, tmp_path):

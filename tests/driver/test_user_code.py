@@ -84,7 +84,7 @@ def test_a_training_function_gives_the_scores_and_only_real_edits_are_refused(se
     (tmp_path / "own.py").write_text(f"# a comment\n{OWN}")
     search(settings)
     (tmp_path / "parts_of_mine.py").write_text("WIDTH = 16")
-    with pytest.raises(UserError, match=r"model\.name was own\.py with the content"):
+    with pytest.raises(UserError, match=r"model\.name was a file with the content"):
         search(settings)
 
 
@@ -134,3 +134,33 @@ def test_where_attention_must_help_the_search_finds_it_and_calls_it_better(tmp_p
     assert "se(" in winner.architecture
     assert winner.gain_low > 10
     assert study.recommendation().id == winner.id
+
+
+@pytest.mark.parametrize("kind", ["none", "m3att", "nonlocal"])
+def test_a_model_that_flattens_with_view_trains(tiny, tmp_path, kind):
+    (tmp_path / "viewing.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.conv1, self.conv2, self.fc = nn.Conv2d(1, 8, 3), nn.Conv2d(8, 8, 3), nn.Linear(800, 10)\n"
+        "    def forward(self, x):\n"
+        "        x = self.conv2(self.conv1(x).relu())\n"
+        "        return self.fc(x.view(x.size(0), -1))\n"
+    )
+    tiny |= {"model": f"{tmp_path}/viewing.py:Net", "training": {"epochs": 2, "augment": {"zoom": 0.1}}}
+    study = nas_attn.train(tiny, {"attention": {"conv2": kind}}, tmp_path / "study", progress=False)
+    assert study.results()["test_accuracy"][0] > 25
+
+
+def test_a_metric_that_is_undefined_on_some_resamples_is_still_confirmed(search, tmp_path):
+    (tmp_path / "rare.py").write_text(
+        "def metric(scores, labels):\n    return 100 * (scores.argmax(1) == labels)[labels == 0].float().mean()"
+    )
+    study = search({"training.metric": "rare.py:metric", "data.max_val": 10, "data.max_test": 10, "space.where": {}})
+    assert study.results()["gain_high"].notna().any()
+
+
+def test_plan_explains_an_error_in_the_users_training_code(search, tiny):
+    with pytest.raises(UserError, match="training the plain backbone fails: ValueError: got"):
+        nas_attn.plan(tiny, {"training.transform": "own.py:transform", "space.where": {}}, progress=False)

@@ -124,3 +124,11 @@ def test_early_stopping_spares_a_poor_run_that_nothing_dominates():
     assert not halving.keep(4, [(1.0, 70.0)], [100.0])
     assert halving.keep(5, [(1.0, 10.0)], [99.0])
     assert halving.keep(6, [(1.0, 10.0), (1.0, 10.0)], [100.0])
+
+
+def test_later_runs_that_fail_or_stop_first_do_not_end_a_search_whose_baseline_still_trains(phase):
+    jobs = [phase.ask() for _ in range(8)]
+    for job in jobs[1:]:
+        phase.tell(job.run, Outcome("failed", error="KeyError") if job.run % 2 else Outcome("stopped"))
+    phase.tell(0, Outcome("complete", 80.0))
+    assert phase.ask().run == 8

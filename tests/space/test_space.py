@@ -126,3 +126,7 @@ def test_a_plain_backbone_is_widened_to_a_networks_cost():
 def test_mistakes_are_refused_with_their_cause(arguments, message):
     with pytest.raises(UserError, match=message):
         make(**arguments)
+
+
+def test_a_knob_that_acts_only_in_training_makes_another_network():
+    assert make(["none"], backbone={"drop_rate": [0.0, 0.3]}, name="timm:test_resnet").size() == 2

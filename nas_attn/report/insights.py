@@ -10,6 +10,8 @@ MOST_BYTES = 4_000_000
 Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Png = Annotated[str, Field(pattern=r"^iVBORw0KGgo[A-Za-z0-9+/]*={0,2}$")]
 """In base64."""
+Jpeg = Annotated[str, Field(pattern=r"^/9j/[A-Za-z0-9+/]*={0,2}$")]
+Percent = Annotated[float, Field(ge=0, le=100)]
 HeatRow = Annotated[list[Annotated[int, Field(ge=0, le=100)]], Field(min_length=1, max_length=64)]
 
 
@@ -27,8 +29,33 @@ class Gate(BaseModel):
     gate: Share | None
 
 
+class Curve(BaseModel):
+    """A detector's figures for one class."""
+
+    label: NonNegativeInt
+    objects: NonNegativeInt
+    ap50: Percent
+    ap: Percent
+    precision: Annotated[list[Percent], Field(min_length=101, max_length=101)]
+    """At an overlap of 0.5, for each percent of recall."""
+
+
+class Box(BaseModel):
+    corners: tuple[Share, Share, Share, Share]
+    label: NonNegativeInt
+    score: Share
+
+
+class Scene(BaseModel):
+    image: Jpeg
+    truth: list[Box]
+    found: list[Box]
+
+
 class Insight(BaseModel):
     examples: Annotated[list[Example], Field(max_length=32)] = []
+    curves: list[Curve] = []
+    scenes: Annotated[list[Scene], Field(max_length=32)] = []
     gates: list[Gate] = []
     error: str | None = None
 

@@ -17,7 +17,19 @@ from nas_attn.report.payload import payload
 from nas_attn.report.target import OPENING, write_whole
 from nas_attn.report.view import View, differences
 
-PANELS = ["answer", "front", "network", "confirmation", "effects", "gradcam", "gates", "progress", "table", "reproduce"]
+PANELS = [
+    "answer",
+    "front",
+    "network",
+    "confirmation",
+    "effects",
+    "gradcam",
+    "detections",
+    "gates",
+    "progress",
+    "table",
+    "reproduce",
+]
 """From top to bottom. Each is panels/NAME.html, rendered with a `view`, and may have a script panels/NAME.js."""
 
 _HERE = Path(__file__).parent

@@ -129,6 +129,26 @@ def test_a_studys_text_stays_text(show, tmp_path):
     assert page.locator("a, img:not([src^='data:image/png'])").count() == 0 and not page.evaluate("window.ran")
 
 
+def test_detectors_are_compared_by_class(show, tmp_path):
+    text = "'><img src=x.png>"
+    made, box = usual(tmp_path / "s", classes=["cell", text]), {"corners": [0, 0, 0.5, 1], "label": 1, "score": 0.75}
+    (made.folder / "insights").mkdir()
+    for name, level in (("plain", 40), ("se", 80)):
+        curves = [
+            {"label": label, "objects": 9, "ap50": height, "ap": 5, "precision": [height] * 101}
+            for label, height in enumerate((level, level / 2))
+        ]
+        scenes = [{"image": "/9j/", "truth": [box], "found": [box] * (level // 40)}]
+        (made.folder / f"insights/{name}.json").write_text(json.dumps({"curves": curves, "scenes": scenes}))
+    panel = show(made.open(), width=390).locator("[data-panel=detections]")
+    plot, heights = panel.locator("[data-plot=precision]"), "node => node.data.map(trace => trace.y[50])"
+    assert plot.evaluate(heights) == [30, 60]
+    panel.locator("select").select_option(label=text)
+    assert plot.evaluate(heights) == [20, 40]
+    expect(panel.locator("tr", has_text="cell")).to_have_text("cell 9 40.0 5.0 80.0 5.0", use_inner_text=True)
+    expect(panel.locator(".scenes b")).to_have_text([text, *[f"{text} 0.75"] * 3])
+
+
 def test_odd_studies_compared_on_a_phone(show, tmp_path):
     failed = MadeUp(tmp_path / "failed").run("plain", status="failed", error="Oops " * 100)
     trained = MadeUp(tmp_path / "trained", command="train", train_on="train+val")

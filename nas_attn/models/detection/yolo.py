@@ -118,6 +118,8 @@ def timm_backbone(name: str, channels: int, pretrained: bool = False) -> tuple[n
         raise ValueError(f"backbone must be cspdarknet53 or timm:NAME, not {name!r}")
     import timm
 
+    if not timm.is_model(name[5:]):
+        raise ValueError(f"timm has no model {name[5:]!r}")
     model = timm.create_model(name[5:], pretrained, in_chans=channels, features_only=True, out_indices=(-3, -2, -1))
     maps = model.feature_info
     if tuple(maps.reduction()) != STRIDES:  # type: ignore[union-attr, operator]

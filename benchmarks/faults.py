@@ -76,7 +76,7 @@ def in_process(folder: Path, undisturbed: str, kills: int = 34) -> dict:
         driver.start()
         while len(witness.lines()) == before:
             time.sleep(0.005)
-        driver.join(rng.uniform(0, 0.6))
+        driver.join(rng.uniform(0, 0.35))
         if not driver.is_alive():
             break
         witness.kill(psutil.Process(driver.pid))
@@ -86,28 +86,33 @@ def in_process(folder: Path, undisturbed: str, kills: int = 34) -> dict:
 
 def with_ray(folder: Path, driver_kills: int = 4, worker_kills: int = 3) -> dict:
     witness, file = Witness(folder), folder.with_suffix(".yaml")
-    file.write_text(json.dumps(STUDY | {"search": {"trials": 120}, "cluster": {"checkpoint_every": 0.05}}))
+    log = folder.with_suffix(".log")
+    file.write_text(json.dumps(STUDY | {"search": {"trials": 100_000}, "cluster": {"checkpoint_every": 0.05}}))
     command = [sys.executable, "-m", "nas_attn", "search", file, "--out", folder]
 
     def wait_for_a_run_and_a_bit() -> None:
         before = len(witness.finished())
-        while len(witness.finished()) == before and driver.poll() is None:
+        while len(witness.finished()) == before:
+            if driver.poll() is not None:
+                raise RuntimeError(f"the driver ended with status {driver.returncode}:\n{log.read_text()[-4000:]}")
             time.sleep(0.05)
         time.sleep(rng.uniform(0, 0.3))
 
     for _ in range(driver_kills):
-        driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log.open("w"))
         for _ in range(worker_kills):
             workers = []
             while not workers:
                 wait_for_a_run_and_a_bit()
-                workers = [each for each in driver.children(recursive=True) if each.name().startswith("ray::Run")]
+                workers = [
+                    each for each in driver.children(recursive=True) if each.name().partition(".")[0] == "ray::Run"
+                ]
             witness.kill(rng.choice(workers))
         wait_for_a_run_and_a_bit()
         ray_processes = driver.children(recursive=True)
         witness.kill(driver)
         psutil.wait_procs([driver, *ray_processes], timeout=10)
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run([*command, "--set=search.trials=1"], check=True, capture_output=True)
     return witness.verdict()
 
 

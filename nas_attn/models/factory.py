@@ -71,13 +71,13 @@ class Factory:
         return model
 
     def fit(self, knobs: Knobs) -> Fit:
-        if (key := _key(knobs)) not in self._fits:
+        if (key := knobs_key(knobs)) not in self._fits:
             with seeded(0):
                 self._fits[key] = plan_fit(self._unfitted(knobs), self.shape, self.classes)
         return self._fits[key]
 
     def layout(self, knobs: Knobs) -> Layout:
-        if (key := _key(knobs)) not in self._layouts:
+        if (key := knobs_key(knobs)) not in self._layouts:
             self._layouts[key] = Layout(self.backbone(knobs, seed=0), self.example)
         return self._layouts[key]
 
@@ -97,7 +97,7 @@ class Factory:
         name, merged = self.settings.name, {**self.settings.knobs, **knobs}
         if not (self.settings.pretrained and origins.is_from_library(name)):
             return origins.instantiate(name, self.shape, self.classes, self.settings.pretrained, merged)
-        if (key := _key(knobs)) not in self._published:
+        if (key := knobs_key(knobs)) not in self._published:
             with seeded(0):
                 self._published[key] = origins.instantiate(name, self.shape, self.classes, True, merged)
         return copy.deepcopy(self._published[key])
@@ -116,5 +116,5 @@ class Factory:
             )
 
 
-def _key(knobs: Knobs) -> str:
+def knobs_key(knobs: Knobs) -> str:
     return json.dumps(knobs, sort_keys=True)

@@ -65,7 +65,7 @@ class Bridge:
             self._busy_at, self._has_mentioned_wait = now, False
         elif now - self._busy_at > self._patience:
             self.error = self.error or StudyError(
-                f"no node has had room for a trial for {self._patience:g} s. Free or add one, or raise cluster.patience."
+                f"no node had room for a trial for {self._patience:g} s. Free or add one, or raise cluster.patience."
             )
         elif now - self._busy_at > _MENTION_WAIT_AFTER_SECONDS and not self._has_mentioned_wait:
             log.warning("Waiting for a node with room for a trial, for up to %g s.", self._patience)

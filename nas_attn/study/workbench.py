@@ -108,7 +108,8 @@ class Workbench:
     def trainer(self, job: Job) -> Trainer:
         settings, model = self.settings, self.build(job.architecture, job.seed)
         new: list[nn.Module] = [module for module in model.modules() if isinstance(module, AttentionSlot)]
-        new += map(model.get_submodule, self.factory.fit(job.architecture.backbone).heads)
+        heads = [model.get_submodule(path) for path in self.factory.fit(job.architecture.backbone).heads]
+        fitted = heads if self._classifiers.get(job.architecture.plain) else []
         # A user's code may branch in Python, which a replayed graph would silently stop doing.
         has_user_code = usercode.is_reference(settings.model.name) or settings.plugins or self.recipe.loss
         static = TASKS[settings.task].is_static and not has_user_code
@@ -117,7 +118,7 @@ class Workbench:
         curve_images = None if settings.search.early_stopping else max(len(self.data["train"]) // 10, 200)
         return Trainer(
             model, self.task, self.recipe, self.data, job.seed,
-            new=new, static=static, built_in=built_in, curve_images=curve_images, split=job.train_on,
+            new=new + heads, fitted=fitted, static=static, built_in=built_in, curve_images=curve_images, split=job.train_on,
         )  # fmt: skip
 
     def release(self) -> None:

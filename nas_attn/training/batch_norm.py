@@ -11,13 +11,17 @@ BATCHES = 8
 _NEGLIGIBLE = 0.01
 
 
+def layers(model: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+
+
 def stale_layers(model: nn.Module, batches_seen: int) -> list[_BatchNorm]:
     """Those whose statistics still hold part of their initial values.
 
     That would count against any attention with a slow momentum, such as CBAM's 0.01, for hundreds of steps.
     """
-    layers = (layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.training)
-    return [layer for layer in layers if layer.momentum and (1 - layer.momentum) ** batches_seen > _NEGLIGIBLE]
+    learning = (layer for layer in layers(model) if layer.training)
+    return [layer for layer in learning if layer.momentum and (1 - layer.momentum) ** batches_seen > _NEGLIGIBLE]
 
 
 @contextmanager

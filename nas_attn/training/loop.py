@@ -28,9 +28,9 @@ COMPILE_PAYS_AFTER_SECONDS = 1800
 class Trainer:
     """Trains `model` in place. The seed fixes the order of the data and its augmentation, whatever the model.
 
-    `new` are the modules without pretrained weights. `static` promises that the model and the task run the same
-    kernels at every step, and `built_in` that all of the model is this package's own code. `curve_images`
-    bounds the validation images behind each point of the learning curve.
+    `new` are the modules without pretrained weights, of which `fitted` already suit the data. `static` promises that
+    the model and the task run the same kernels at every step, and `built_in` that the model is all this package's
+    code. `curve_images` bounds the validation images behind each point of the learning curve.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class Trainer:
         seed: int,
         *,
         new: Collection[nn.Module] = (),
+        fitted: Collection[nn.Module] = (),
         static: bool = False,
         built_in: bool = False,
         curve_images: int | None = None,
@@ -53,13 +54,8 @@ class Trainer:
         self.feed = data[split]
         self.curve_images = curve_images
         self.learning = list(new) if recipe.freeze else [model]
-        if recipe.freeze:
-            model.requires_grad_(False).eval()
-        for module in self.learning:
-            module.train()
-            if recipe.freeze:
-                module.requires_grad_(True)
-        self.optimizer = make_optimizer(model, new, recipe)
+        _set_modes(model, new, recipe)
+        self.optimizer = make_optimizer(model, set(new).difference(fitted), recipe)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         # Whole batches only: a last batch of one would break BatchNorm, and a CUDA graph needs one shape.
         self.batch_size = min(recipe.batch_size, len(self.feed))
@@ -183,6 +179,18 @@ class Trainer:
         with self._autocast():
             inputs = (self.data.normalise(images) for images, _ in batches)
             return cache_front(self.model, self.learning, inputs, len(self.feed))
+
+
+def _set_modes(model: nn.Module, new: Collection[nn.Module], recipe: Recipe) -> None:
+    model.train(not recipe.freeze)
+    if recipe.freeze:
+        model.requires_grad_(False)
+    for layer in batch_norm.layers(model) if recipe.keep_statistics else ():
+        layer.eval()
+    for module in new:
+        module.train()
+        if recipe.freeze:
+            module.requires_grad_(True)
 
 
 def _lay_out(model: Any, data: Data, is_known_to_work: bool) -> None:

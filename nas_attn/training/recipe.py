@@ -18,6 +18,8 @@ CODE_KEYS = ("optimizer", "metric", "loss", "transform", "function")
 """The keys that can name the user's own code."""
 _FINE_TUNING = {"epochs": 4, "batch_size": 16, "new_weights_factor": 10.0}
 _FINE_TUNING_SLOWDOWN = 10
+_FINE_TUNING_A_CLASSIFIER = {"label_smoothing": 0.1, "keep_statistics": True}
+_UNAUGMENTED = {"shift": 0, "flip": False, "zoom": 0.0}
 _ONLY_FOR_CLASSIFIERS = ("mixup", "label_smoothing", "class_weights", "loss", "transform")
 
 
@@ -50,6 +52,7 @@ class Recipe(Section):
     label_smoothing: Share = 0.0
     class_weights: Literal["balanced"] | list[PositiveFloat] | None = None
     average: Share = 0.0
+    keep_statistics: bool = False
     freeze: bool = False
     metric: str = "accuracy"
     loss: str | None = None
@@ -61,7 +64,7 @@ class Recipe(Section):
     @field_validator("augment", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
-        return {"shift": 0, "flip": False} if value is False else {} if value is True else value
+        return _UNAUGMENTED if value is False else {} if value is True else value
 
     @field_validator(*CODE_KEYS)
     @classmethod
@@ -80,10 +83,14 @@ class Recipe(Section):
         defaults: dict[str, Any] = {"learning_rate": rate, "weight_decay": decay}
         if fine_tunes:
             defaults |= _FINE_TUNING | {"learning_rate": rate and rate / _FINE_TUNING_SLOWDOWN}
+        usual: dict[str, Any] = {"shift": side // 8, "flip": mirror}
         if detects:
             defaults |= {"metric": DETECTION_METRICS[0], "batch_size": 16, "epochs": 20 if fine_tunes else 100}
-        # A frozen backbone's output can be reused only for images that stay the same.
-        usual = {"shift": 0, "flip": False} if self.freeze else {"shift": side // 8, "flip": mirror}
+        elif fine_tunes:
+            defaults |= _FINE_TUNING_A_CLASSIFIER
+            usual |= {"shift": 0, "zoom": 0.15}  # black borders are new to a pretrained network
+        if self.freeze:  # its output can be reused only for images that stay the same
+            usual = _UNAUGMENTED
         given = self.model_dump(exclude_unset=True, exclude_none=True)
         return self.model_validate(defaults | given | {"augment": usual | given.get("augment", {})})
 

@@ -15,7 +15,7 @@ from nas_attn.models.detection.layout import DetectorLayout, part_of
 from nas_attn.models.detection.vision import Prepared, has_adapter, wrap
 from nas_attn.models.detection.weights import load_weights
 from nas_attn.models.detection.yolo import timm_backbone
-from nas_attn.models.factory import Factory, Knobs, _key
+from nas_attn.models.factory import Factory, Knobs, knobs_key
 from nas_attn.models.fitting import Fit
 from nas_attn.models.insertion import seeded
 from nas_attn.models.sites import Layout
@@ -35,7 +35,7 @@ class DetectorFactory(Factory):
 
     def fit(self, knobs: Knobs) -> Fit:
         """Its `heads` are the modules that start without pretrained weights."""
-        if (key := _key(knobs)) not in self._fits:
+        if (key := knobs_key(knobs)) not in self._fits:
             detector, fresh = self._started(knobs, seed=0)
             self._check(detector)
             owning = (path for path, module in detector.named_modules() if list(module.parameters(recurse=False)))
@@ -43,7 +43,7 @@ class DetectorFactory(Factory):
         return self._fits[key]
 
     def layout(self, knobs: Knobs) -> Layout:
-        if (key := _key(knobs)) not in self._layouts:
+        if (key := knobs_key(knobs)) not in self._layouts:
             self._layouts[key] = DetectorLayout(self.backbone(knobs, seed=0), self.example)
         return self._layouts[key]
 

@@ -82,6 +82,9 @@ def _answer(study: Study) -> tuple[str, list[str]]:
     sentences = [_choice(study, recommendation, pick), _figures(study, pick)]
     if pd.notna(pick["verdict"]):
         sentences.append(f"Against the plain backbone of the same width and depth, it {_comparison(study, pick)}")
+    if pd.notna(pick["model_verdict"]):
+        verdict = f"{interval(pick, 'model_gain')} on the test split: {pick['model_verdict']}"
+        sentences.append(f"Against the model as given, it scores {verdict}.")
     # The finalist that the headline rests on.
     for verdicts in (["better"], ["inconclusive"], ["equivalent", "worse"]):
         if len(candidates := judged[judged["verdict"].isin(verdicts)]):

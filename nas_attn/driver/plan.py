@@ -15,6 +15,7 @@ from nas_attn.models.threads import threads
 from nas_attn.search.baselines import baselines
 from nas_attn.search.finalists import most_confirmation_runs
 from nas_attn.study.loading import StudySource, load_settings
+from nas_attn.study.measuring import rehearse
 
 _CLASSES_SHOWN = 12
 _REHEARSAL_MACS = 1.7e10
@@ -91,7 +92,7 @@ def _runs(setup: Setup) -> Iterator[str]:
     workbench = setup.workbench("cuda" if on_gpu else "cpu")
     try:
         with threads(1):
-            seconds = workbench.rehearse(setup.space.catalog.base.architecture({}), steps=6, seconds=1)
+            seconds = rehearse(workbench, setup.space.catalog.base.architecture({}), steps=6, seconds=1)
     except Exception as error:
         raise UserError(f"training the plain backbone fails: {type(error).__name__}: {error}") from error
     count, unit = (torch.cuda.device_count(), "GPU") if on_gpu else (torch.get_num_threads(), "core")

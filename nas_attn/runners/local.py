@@ -8,6 +8,7 @@ import torch
 from nas_attn.errors import StudyError, UserError
 from nas_attn.models.threads import threads
 from nas_attn.space.architecture import Architecture
+from nas_attn.study import measuring
 from nas_attn.study.folder import Store
 from nas_attn.study.job import Job, Queue
 from nas_attn.study.settings import ClusterSettings
@@ -37,10 +38,10 @@ class LocalRunner:
             raise StudyError(f"the GPU failed: {error}") from error
 
     def latency_parts(self) -> dict[str, Any]:
-        return self._workbench.latency_parts()
+        return measuring.latency_parts(self._workbench)
 
     def latencies(self, architectures: list[Architecture]) -> list[float]:
-        return self._workbench.latencies(architectures)
+        return measuring.latencies(self._workbench, architectures)
 
     def _run_one(self, job: Job, queue: Queue) -> None:
         with closing(self._workbench.run(job, self._store)) as reports:

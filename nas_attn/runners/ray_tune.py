@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from nas_attn.runners.local import local_device
 from nas_attn.runners.resources import Request
 from nas_attn.runners.trainable import Run
 from nas_attn.space.architecture import Architecture
+from nas_attn.study import measuring
 from nas_attn.study.folder import FolderStore, Store
 from nas_attn.study.job import Job, Queue
 from nas_attn.study.workbench import Workbench
@@ -85,7 +86,7 @@ class RayRunner:
         return max(min(self._count_capacity(), self._cluster.concurrency or self._capacity), 1)
 
     def pack_gpus(self, largest: Architecture) -> None:
-        if memory := self._on_idle_gpu("gpu_memory", largest):
+        if memory := self._on_idle_gpu(measuring.gpu_memory, largest):
             self._request = Request(self._request.cpus, resources.gpu_share(*memory))
         else:
             log.warning(
@@ -122,10 +123,10 @@ class RayRunner:
             raise link.error
 
     def latency_parts(self) -> dict[str, Any]:
-        return self._on_latency_device("latency_parts")
+        return self._on_latency_device(measuring.latency_parts)
 
     def latencies(self, architectures: list[Architecture]) -> list[float]:
-        return self._on_latency_device("latencies", architectures)
+        return self._on_latency_device(measuring.latencies, architectures)
 
     def _room(self) -> int:
         # One trial more than fits: it takes over the next free actor at once, and it makes an autoscaler add nodes.
@@ -139,13 +140,13 @@ class RayRunner:
     def _resources(self, job: Job) -> dict[str, float]:
         return {"cpus": self._request.cpus, "gpus": 1 if job.exclusive and self._request.gpus else self._request.gpus}
 
-    def _on_latency_device(self, method: str, *arguments: Any) -> Any:
+    def _on_latency_device(self, measure: Callable[..., Any], *arguments: Any) -> Any:
         if self._workbench.settings.latency.device == "cuda" and ray.cluster_resources().get("GPU"):
-            return self._on_idle_gpu(method, *arguments)
-        return getattr(self._workbench, method)(*arguments)
+            return self._on_idle_gpu(measure, *arguments)
+        return measure(self._workbench, *arguments)
 
-    def _on_idle_gpu(self, method: str, *arguments: Any) -> Any:
-        """Call a method of a workbench that has a GPU to itself."""
+    def _on_idle_gpu(self, measure: Callable[..., Any], *arguments: Any) -> Any:
+        """Measure with a workbench that has a GPU to itself."""
         reservation = ray.util.placement_group([{"CPU": self._request.cpus, "GPU": 1}])
         try:
             if not reservation.wait(self._cluster.patience):
@@ -153,7 +154,7 @@ class RayRunner:
                     f"no GPU was free for {self._cluster.patience:g} s; free one, or raise cluster.patience"
                 )
             # With one call the worker exits afterwards, and so gives its GPU memory back.
-            task: Any = ray.remote(max_calls=1)(lambda kit: getattr(kit.unpack(), method)(*arguments))
+            task: Any = ray.remote(max_calls=1)(lambda kit: measure(kit.unpack(), *arguments))
             inside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
             return ray.get(
                 task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._kit)

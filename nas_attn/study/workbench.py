@@ -6,7 +6,6 @@ import math
 import platform
 import time
 from collections.abc import Generator, Mapping
-from itertools import islice, pairwise
 from typing import Any
 
 import torch
@@ -16,13 +15,11 @@ from nas_attn import usercode
 from nas_attn.data.dataset import Dataset
 from nas_attn.errors import StudyError, UserError
 from nas_attn.models.factory import Factory
-from nas_attn.models.latency import measure_latency
 from nas_attn.models.origins import BUILT_IN
 from nas_attn.models.surgery import AttentionSlot
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import Catalog
 from nas_attn.space.space import Space
-from nas_attn.space.timing import measure_parts
 from nas_attn.study.folder import Store, checkpoint_name, insight_name, weights_name
 from nas_attn.study.job import Job, Outcome, Progress
 from nas_attn.study.settings import Settings
@@ -117,44 +114,24 @@ class Workbench:
         # A tenth of the training set keeps learning curves to a few percent of a run's time.
         curve_images = None if settings.search.early_stopping else max(len(self.data["train"]) // 10, 200)
         return Trainer(
-            model, self.task, self.recipe, self.data, job.seed,
-            new=new + heads, fitted=fitted, static=static, built_in=built_in, curve_images=curve_images, split=job.train_on,
-        )  # fmt: skip
+            model,
+            self.task,
+            self.recipe,
+            self.data,
+            job.seed,
+            new=new + heads,
+            fitted=fitted,
+            static=static,
+            built_in=built_in,
+            curve_images=curve_images,
+            split=job.train_on,
+        )
 
     def release(self) -> None:
         """Give the last run's GPU memory back to the trials that share the GPU."""
         if self.device.type == "cuda":
             gc.collect()  # hooks and captured graphs hold cycles
             torch.cuda.empty_cache()
-
-    def rehearse(self, architecture: Architecture, steps: int, seconds: float = math.inf) -> float:
-        """Train for a few steps or seconds, and return the seconds that a whole run would train for."""
-        trainer = self.trainer(Job(0, architecture, seed=0))
-        marks = [time.perf_counter()]
-        for _ in islice(trainer.run(), steps):
-            trainer.loss_sum.item()  # waits for the GPU
-            marks.append(time.perf_counter())
-            if marks[-1] - marks[0] > seconds:
-                break
-        return min(after - before for before, after in pairwise(marks)) * trainer.steps
-
-    def gpu_memory(self, architecture: Architecture) -> tuple[int, int] | None:
-        """The bytes that training it takes, and those of the GPU."""
-        if self.device.type != "cuda":
-            return None
-        total = torch.cuda.mem_get_info()[1]
-        try:
-            self.rehearse(architecture, steps=5)
-        except torch.OutOfMemoryError:
-            return total, total
-        return torch.cuda.memory_reserved(), total
-
-    def latencies(self, architectures: list[Architecture]) -> list[float]:
-        models = (self.factory.build(each.backbone, each.attention, seed=0) for each in architectures)
-        return [measure_latency(model, self.factory.example, self.settings.latency) for model in models]
-
-    def latency_parts(self) -> dict[str, Any]:
-        return measure_parts(make_space(self.settings, self.factory), self.settings.latency)
 
     def _train(self, job: Job, store: Store) -> Generator[dict[str, Any], None, None]:
         trainer = self.trainer(job)

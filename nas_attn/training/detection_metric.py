@@ -16,7 +16,7 @@ def evaluator_library() -> Any:
     try:
         import faster_coco_eval
     except ImportError as error:
-        raise UserError("detection needs the faster-coco-eval package: pip install 'nas-attn[detection]'") from error
+        raise UserError("detection needs the faster-coco-eval package: pip install faster-coco-eval") from error
     return faster_coco_eval
 
 

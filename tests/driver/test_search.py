@@ -160,3 +160,4 @@ def test_finalists_can_be_judged_against_the_model_as_given_even_if_that_is_over
     assert finalist.model_gain == pytest.approx(means[finalist.id] - means[study.history.runs[0]["id"]])
     assert finalist.model_gain_low < finalist.model_gain < finalist.model_gain_high
     assert study.recommendation().id != study.history.runs[0]["id"]
+    assert "Against the model as given" in (study.folder / "report.html").read_text()

@@ -9,6 +9,7 @@ from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore
 from nas_attn.study.job import Job
 from nas_attn.study.loading import load_settings
+from nas_attn.study.measuring import gpu_memory
 from nas_attn.training import checkpoint
 from nas_attn.training.optimizer import rate_factor
 from nas_attn.training.recipe import Recipe
@@ -159,7 +160,7 @@ def test_steps_never_wait_for_the_gpu(bench):
 @pytest.mark.cuda
 def test_gpu_memory_is_measured_and_freed_between_runs(bench, tmp_path):
     workbench, held = bench("cuda"), []
-    peak, total = workbench.gpu_memory(CBAM.architecture)
+    peak, total = gpu_memory(workbench, CBAM.architecture)
     assert 0 < peak < total
     for _ in range(3):
         assert list(workbench.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"

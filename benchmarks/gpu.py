@@ -62,7 +62,7 @@ def main() -> None:
     results["runs_per_hour"] = runs_per_hour(device, *((16, 15, 8000) if on_gpu else (2, 1, 256)))
     print("runs per hour", results["runs_per_hour"], flush=True)
     for label, (name, kind) in list(throughput.CASES.items())[: None if on_gpu else 1]:
-        results[label] = throughput.compare(name, kind, device, rounds=3 if on_gpu else 1)
+        results[label] = throughput.compare(throughput.Case(name, kind, device), rounds=3 if on_gpu else 1)
         print(f"{label:22}", results[label], flush=True)
     if not on_gpu:
         print("No GPU: this was a rehearsal, and its figures mean nothing.")

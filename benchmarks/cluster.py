@@ -47,7 +47,7 @@ def start(folder: Path) -> dict:
     began = time.time()
     command = [sys.executable, "-m", "nas_attn", "search", "quickstart", "--out", folder / "study", *settings]
     subprocess.run(command, check=True, capture_output=True)
-    return {"first_trial_seconds": round(np.loadtxt(folder / "log")[1] - began, 1)}
+    return {"first_trial_seconds": round(float(np.loadtxt(folder / "log")[1]) - began, 1)}
 
 
 def slots(folder: Path, count: int = 16, seconds: int = 10) -> dict:
@@ -104,7 +104,10 @@ def suggestion_seconds() -> dict[int, dict[str, float]]:
                     readings.append(time.process_time() - began)
                 proposer.tell(run, "complete", rng.normal(90, 0.5) + sum(map(np.take, worth, point)))
                 run += 1
-            figures[size] = {"suggestion": round(np.mean(readings), 3), "slowest_suggestion": round(max(readings), 3)}
+            figures[size] = {
+                "suggestion": round(float(np.mean(readings)), 3),
+                "slowest_suggestion": round(max(readings), 3),
+            }
     return figures
 
 

@@ -2,7 +2,8 @@
 
 Both search five types in each of the three stages of the quickstart's network, on its images. What they recommend
 within each parameter budget is judged by tables/fashion-attention.csv, whose five seeds neither has seen.
-The last line printed is JSON.
+One search's regret is very noisy, so the numbers of runs that each side finished are also replayed many times on the
+table, with TPE for the stock stack. The last line printed is JSON.
 """
 
 import argparse
@@ -13,9 +14,11 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import search_quality
 import stock
 from make_table import TABLE
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 import nas_attn
 from nas_attn.analysis.surrogate import Surrogate
@@ -72,6 +75,16 @@ def our_regret(setup: Setup, judge: Judge, runs: list[dict], seconds: float) -> 
     )
 
 
+def replayed(stock_runs: int, our_runs: int, repeats: int = 100) -> dict[str, list[float]]:
+    """Each side's mean regret and its standard error."""
+    table, figures = search_quality.Table(TABLE), {}
+    for side, sampler, runs in (("stock", "tpe", stock_runs), ("ours_in_a_fifth", "default", our_runs)):
+        with threadpool_limits(1):
+            regrets = [search_quality.search(table, sampler, repeat, [runs])[0] for repeat in range(repeats)]
+        figures[side] = [round(float(np.mean(regrets)), 2), round(float(stats.sem(regrets)), 2)]
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
@@ -102,6 +115,7 @@ def main() -> None:
     summary = {
         "speedup": round(1 / SHARES[stays_as_good][0], 1) if stays_as_good.any() else None,
         "means": means.round(3).to_dict(),
+        "replayed": replayed(options.trials, int(means["our_runs_in_a_fifth"])),
         "accuracy_ours_minus_stock": [round(gap.low, 2), round(gap.high, 2)],
     }
     print(json.dumps(summary))

@@ -1,8 +1,11 @@
 """The commands. Each imports what it needs only when it runs, so that help and results come at once."""
 
+import gc
 import logging
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 
@@ -26,6 +29,17 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The study folder;
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a setting.")]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A ledger's records hold no cycles, and looking for some would take half of the time that reading takes."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @app.command()
 def search(study: StudyFile, out: Out = None, overrides: Overrides = None) -> None:
     """Run, resume or extend a study, then write its report."""
@@ -46,6 +60,7 @@ def plan(study: StudyFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
+@_without_collection()
 def status(folder: Folder) -> None:
     """Show the progress of a running or stopped study."""
     from nas_attn.analysis.study import open_study
@@ -55,6 +70,7 @@ def status(folder: Folder) -> None:
 
 
 @app.command()
+@_without_collection()
 def results(
     folder: Folder,
     runs: Annotated[bool, typer.Option("--runs", help="One row per training run.")] = False,
@@ -70,6 +86,7 @@ def results(
 
 
 @app.command()
+@_without_collection()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Several studies are compared.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: reports/NAME.html")] = None,

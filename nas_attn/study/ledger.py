@@ -1,6 +1,5 @@
 """The ledger: a study's only state, one JSON record a line, only ever appended to."""
 
-import gc
 import json
 import os
 from dataclasses import dataclass, field
@@ -63,20 +62,9 @@ class History:
 
 def read_history(folder: Path) -> History:
     """Safe beside a running search: a last line without its newline is not a record yet."""
-    path = folder / FILE_NAME
+    path, history = folder / FILE_NAME, History()
     if not path.is_file():
         raise UserError(f"{folder} is not a study folder: it has no {FILE_NAME}")
-    was_collecting = gc.isenabled()
-    gc.disable()  # records hold no cycles, and looking for some takes two thirds of the time
-    try:
-        return _replay(path)
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
-def _replay(path: Path) -> History:
-    folder, history = path.parent, History()
     for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], start=1):
         try:
             record = json.loads(line)

@@ -130,7 +130,7 @@ class Workbench:
     def release(self) -> None:
         """Give the last run's GPU memory back to the trials that share the GPU."""
         if self.device.type == "cuda":
-            gc.collect()  # hooks and captured graphs hold cycles
+            gc.collect()  # a trainer and its graph refer to each other
             torch.cuda.empty_cache()
 
     def _train(self, job: Job, store: Store) -> Generator[dict[str, Any], None, None]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -76,11 +76,11 @@ class Trainer:
         self._front = self._frozen_front()
         self._network = model if self._front is None else self._front
         self._on_gpu_and_static = static and data.device.type == "cuda" and self._front is None
-        self.backward: Callable[[Tensor, Any], None] = self._backward
+        self.graph: GraphedStep | None = None
         if recipe.compile is True:
             self._compile()
         elif self._on_gpu_and_static:
-            self.backward = GraphedStep(self._backward)
+            self.graph = GraphedStep(self._backward)
         torch.manual_seed(seed)  # for dropout and the user's transforms
 
     @property
@@ -119,7 +119,7 @@ class Trainer:
         per_step = self.batch_size * self.accumulate
         order = torch.from_numpy(np.random.default_rng([self.seed, epoch]).permutation(len(self.feed)))
         for number, batch in enumerate(self._batches(order[done * per_step : self.steps_per_epoch * per_step]), 1):
-            self.backward(*batch)
+            (self.graph or self._backward)(*batch)
             if number % self.accumulate == 0:
                 self._update()
                 yield
@@ -148,7 +148,7 @@ class Trainer:
             group["lr"] = peak * factor
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad(set_to_none=not isinstance(self.backward, GraphedStep))
+        self.optimizer.zero_grad(set_to_none=self.graph is None)
         self.step += 1
         if self.averages:
             # A short memory at first keeps the random initial weights out of the average.
@@ -169,7 +169,7 @@ class Trainer:
         mode = "reduce-overhead" if self._on_gpu_and_static and self.accumulate == 1 else None
         self._network = torch.compile(self._network, dynamic=False, mode=mode)  # type: ignore[assignment]
         self.optimizer.zero_grad()
-        self.backward = self._backward
+        self.graph = None
 
     def _frozen_front(self) -> FrozenFront | None:
         recipe = self.recipe

@@ -141,9 +141,9 @@ def test_schedules_warm_up_and_decay():
 def test_a_replayed_graph_trains_as_eager_steps_do(bench):
     workbench = bench("cuda", precision="float32", optimizer="sgd", learning_rate=0.01, accumulate=2, batch_size=16)
     graphed, eager = workbench.trainer(CBAM), workbench.trainer(CBAM)
-    eager.backward = eager._backward
+    eager.graph = None
     torch.testing.assert_close(trained(graphed), trained(eager), atol=2e-2, rtol=2e-2)
-    assert graphed.backward.is_captured
+    assert graphed.graph.is_captured
 
 
 @pytest.mark.cuda

@@ -9,7 +9,7 @@ from nas_attn.errors import UserError, unknown
 
 
 class Section(BaseModel):
-    """Immutable settings. Letter case does not matter, an empty value means the default, and a misspelt key is refused."""
+    """Immutable settings. Letter case does not matter, an empty value is the default, and a misspelt key is refused."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 

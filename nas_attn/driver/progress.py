@@ -40,7 +40,8 @@ class Display:
             if run["status"] in ("failed", "diverged") or not console.is_terminal:
                 result = f"{run['accuracy']:.2f}" if run["accuracy"] is not None else run["error"] or ""
                 label = history.architectures[run["id"]]["label"]
-                line = f"{self._headline()}, {len(self._front)} on the front | run {run['run']} {run['status']} {result} | {label}"
+                ending = f"run {run['run']} {run['status']} {result}"
+                line = f"{self._headline()}, {len(self._front)} on the front | {ending} | {label}"
                 console.print(Text(line), soft_wrap=True)
         if console.is_terminal:
             self._live.update(self._render())

@@ -26,7 +26,7 @@ class FrozenFront(nn.Module):
 def cache_front(
     model: nn.Module, learning: Collection[nn.Module], batches: Iterable[Tensor], images: int
 ) -> FrozenFront | None:
-    """Run all `images` up to the first module that learns. None if the model cannot be cut or the maps are too large."""
+    """Run all `images` up to the first module that learns. None if it cannot be cut or the maps are too large."""
     try:
         graph = _Tracer(learning).trace(model)
     except Exception:  # control flow that depends on the data, which fx reports in many ways

@@ -82,9 +82,10 @@ def _answer(study: Study) -> tuple[str, list[str]]:
     sentences = [_choice(study, recommendation, pick), _figures(study, pick)]
     if pd.notna(pick["verdict"]):
         sentences.append(f"Against the plain backbone of the same width and depth, it {_comparison(study, pick)}")
-    if pd.notna(pick["model_verdict"]):
-        verdict = f"{interval(pick, 'model_gain')} on the test split: {pick['model_verdict']}"
-        sentences.append(f"Against the model as given, it scores {verdict}.")
+    if results["model_gain"].notna().any():
+        row = pick if pd.notna(pick["model_gain"]) else results.loc[results["model_gain"].idxmax()]
+        verdict = f"{interval(row, 'model_gain')} on the test split: {row['model_verdict']}"
+        sentences.append(f"Against the model as given, {_name(study, row)} scores {verdict}.")
     # The finalist that the headline rests on.
     for verdicts in (["better"], ["inconclusive"], ["equivalent", "worse"]):
         if len(candidates := judged[judged["verdict"].isin(verdicts)]):

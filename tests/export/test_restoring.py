@@ -32,7 +32,7 @@ def test_changed_code_is_refused_before_it_runs(from_own_files, own_project, tmp
     project = shutil.copytree(own_project, tmp_path / "project")
     with (project / "parts/units.py").open("a") as file:
         file.write("raise SystemExit\n")
-    with pytest.raises(UserError, match=r"model\.name was model\.py with the content \w+:build and is now"):
+    with pytest.raises(UserError, match=r"model\.name was a file with the content \w+:build and is now"):
         restore(from_own_files, project / "study.yaml", progress=False)
 
 

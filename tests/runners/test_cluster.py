@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from unittest.mock import patch
 
 import pytest
+import torch
 from ray.cluster_utils import Cluster
 
 import nas_attn
@@ -63,6 +64,16 @@ def test_a_trial_that_no_node_can_hold_is_refused_after_a_visible_wait(cluster, 
     assert driver.returncode == 2, output
     assert "Waiting up to 1 s" in output
     assert "no node of the cluster can hold a trial of 64 CPUs" in output
+
+
+def test_auto_measures_on_a_gpu_node_and_says_if_torch_cannot_use_it(cluster, tiny, tmp_path):
+    node = add_node(cluster, tmp_path / "cache")
+    driver = start(tiny | {"cluster": {"address": cluster.address}, "search": {"trials": 0}}, tmp_path)
+    output = driver.communicate(timeout=200)[0]
+    cluster.remove_node(node)
+    assert driver.returncode == 0, output
+    assert ("torch cannot use them" in output) != torch.cuda.is_available()
+    assert nas_attn.open_study(tmp_path / "out").runs()["status"].tolist() == ["complete"]
 
 
 def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from ray._raylet import AuthenticationTokenLoader, Config
 from ray.cluster_utils import Cluster
 
 import nas_attn
@@ -35,11 +37,19 @@ def train(model, seed):
 """
 
 
+def reload_authentication():
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
-        stack.enter_context(patch.dict(os.environ, HOME=home, RAY_TMPDIR=home))
+        stack.callback(reload_authentication)
+        secured = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        stack.enter_context(patch.dict(os.environ, HOME=home, RAY_TMPDIR=home, **secured))
+        reload_authentication()
         stack.enter_context(loopback_only())
         small = {"object_store_memory": 100 * 2**20}
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
@@ -64,6 +74,15 @@ def test_a_trial_that_no_node_can_hold_is_refused_after_a_visible_wait(cluster, 
     assert driver.returncode == 2, output
     assert "Waiting up to 1 s" in output
     assert "no node of the cluster can hold a trial of 64 CPUs" in output
+
+
+def test_a_driver_without_the_clusters_token_is_told_so(cluster, tiny, tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
+    driver = start(tiny | {"cluster": {"address": cluster.address}}, tmp_path)
+    output = driver.communicate(timeout=200)[0]
+    assert driver.returncode == 2, output
+    assert "cannot join the Ray cluster" in output
+    assert "token" in output
 
 
 def test_auto_measures_on_a_gpu_node_and_says_if_torch_cannot_use_it(cluster, tiny, tmp_path):

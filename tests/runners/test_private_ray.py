@@ -45,7 +45,7 @@ def is_loopback(address):
 
 def test_ray_stays_on_loopback_stops_when_told_and_the_study_resumes(tiny, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(AUDIT)
-    tiny |= {"cluster": {"concurrency": 2}, "search": {"trials": 12}, "confirm": {"seeds": 8, "finalists": 1}}
+    tiny |= {"cluster": {"concurrency": 2}, "search": {"trials": 12}, "confirm": {"seeds": 40, "finalists": 1}}
     (tmp_path / "study.yaml").write_text(json.dumps(tiny))
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "HOME": str(tmp_path)}
     command = [sys.executable, "-m", "nas_attn", "search", "study.yaml", "--out", "out"]

@@ -40,6 +40,8 @@ def create(
 class Factory:
     """Remembers what it learns about each setting of the backbone's knobs."""
 
+    layout_type: type[Layout] = Layout
+
     def __init__(self, settings: ModelSettings, shape: Shape, classes: int) -> None:
         self.settings, self.shape, self.classes = settings, shape, classes
         self._fits: dict[str, Fit] = {}
@@ -78,7 +80,7 @@ class Factory:
 
     def layout(self, knobs: Knobs) -> Layout:
         if (key := knobs_key(knobs)) not in self._layouts:
-            self._layouts[key] = Layout(self.backbone(knobs, seed=0), self.example)
+            self._layouts[key] = self.layout_type(self.backbone(knobs, seed=0), self.example)
         return self._layouts[key]
 
     def normalisation(self) -> tuple[list[float], list[float]] | None:

@@ -1,6 +1,5 @@
 """What is known about backbones and attention modules without training them, each worked out once."""
 
-import json
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from nas_attn import attention
 from nas_attn.errors import UserError
 from nas_attn.models import origins
 from nas_attn.models.cost import count
-from nas_attn.models.factory import Factory
+from nas_attn.models.factory import Factory, knobs_key
 from nas_attn.models.insertion import Spec, example_at, make_slot, resolve, seeded, split
 from nas_attn.models.sites import Layout, Site
 from nas_attn.models.trace import evaluating, tensors_in
@@ -27,7 +26,6 @@ class Backbone:
     knobs: dict[str, Any]
     layout: Layout
     counts: np.ndarray
-    uncounted: tuple[str, ...]
     replaceable: dict[Site, np.ndarray]
     """The counts of each convolution that attention can replace."""
 
@@ -51,7 +49,7 @@ class Catalog:
     def backbone(self, knobs: Mapping[str, Any]) -> Backbone:
         """Knobs that give the same network give the same object."""
         knobs = {name: value for name, value in knobs.items() if self.defaults.get(name, ...) != value}
-        if (key := json.dumps(knobs, sort_keys=True)) not in self._by_knobs:
+        if (key := knobs_key(knobs)) not in self._by_knobs:
             model, example = self.factory.backbone(knobs, seed=0), self.factory.example
             with evaluating(model):
                 behaviour = _description(model), *(output.numpy().tobytes() for output in tensors_in(model(example)))
@@ -63,7 +61,7 @@ class Catalog:
                     if site.side == "replace"
                 }
                 counts = np.array([getattr(cost, name) for name in COUNTS])
-                self._by_behaviour[behaviour] = Backbone(knobs, layout, counts, cost.uncounted, replaceable)
+                self._by_behaviour[behaviour] = Backbone(knobs, layout, counts, replaceable)
                 self.uncounted.update(cost.uncounted)
             self._by_knobs[key] = self._by_behaviour[behaviour]
         return self._by_knobs[key]

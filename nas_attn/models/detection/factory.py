@@ -18,7 +18,6 @@ from nas_attn.models.detection.yolo import timm_backbone
 from nas_attn.models.factory import Factory, Knobs, knobs_key
 from nas_attn.models.fitting import Fit
 from nas_attn.models.insertion import seeded
-from nas_attn.models.sites import Layout
 from nas_attn.models.trace import evaluating
 
 TORCHVISION = [name for name in models.list_models(models.detection) if not name.startswith(("mask", "keypoint"))]
@@ -29,6 +28,8 @@ _CONVENTIONS = (
 
 
 class DetectorFactory(Factory):
+    layout_type = DetectorLayout
+
     def backbone(self, knobs: Knobs, seed: int) -> nn.Module:
         self.fit(knobs)
         return self._started(knobs, seed)[0]
@@ -41,11 +42,6 @@ class DetectorFactory(Factory):
             owning = (path for path, module in detector.named_modules() if list(module.parameters(recurse=False)))
             self._fits[key] = Fit(tuple(fresh or (path for path in owning if part_of(path) == "head")), {})
         return self._fits[key]
-
-    def layout(self, knobs: Knobs) -> Layout:
-        if (key := knobs_key(knobs)) not in self._layouts:
-            self._layouts[key] = DetectorLayout(self.backbone(knobs, seed=0), self.example)
-        return self._layouts[key]
 
     def normalisation(self) -> tuple[list[float], list[float]] | None:
         return super().normalisation() if self.settings.mean or self.settings.std else self._own_normalisation

@@ -38,3 +38,11 @@ def test_the_spaces_that_no_study_uses_run(space, tiny, tmp_path):
     study = nas_attn.search(tiny | {"space": space}, tmp_path, {"confirm.seeds": 0}, progress=False)
     assert set(study.runs()["status"]) == {"complete"}
     assert study.results()["architecture"].ne("plain").any()
+
+
+@pytest.mark.parametrize("name", [name for name in shipped("studies") if name not in STUDIES])
+def test_a_shipped_detection_study_passes_plan_and_a_shortened_run(name, shared, tmp_path):
+    few = {"source": shared / "data/bccd", "image_size": 64, "max_train": 8, "max_val": 8, "max_test": 8}
+    assert "Expected time" in nas_attn.plan(name, SHORTENED | {"data": few}, progress=False)
+    study = nas_attn.search(name, tmp_path, SHORTENED | {"data": few}, progress=False)
+    assert study.runs()["status"].tolist() == ["complete"] * 2

@@ -18,7 +18,7 @@ from timm.layers.coord_attn import CoordAttn
 from torch import nn
 
 from nas_attn import attention
-from nas_attn.training.device import keep_freed_memory
+from nas_attn.guest import keep_freed_memory
 
 Shape = tuple[int, int, int, int]
 

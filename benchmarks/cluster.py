@@ -19,10 +19,10 @@ from threadpoolctl import threadpool_limits
 
 import nas_attn
 from nas_attn.models.factory import Factory
-from nas_attn.search.books import Books
+from nas_attn.runners.worker import make_space
 from nas_attn.search.proposer import Proposer
+from nas_attn.strategy.search import Search
 from nas_attn.study.loading import load_settings
-from nas_attn.study.workbench import make_space
 
 STAND_IN = """
 import os, random, time
@@ -69,16 +69,16 @@ def slots(folder: Path, count: int = 16, seconds: int = 10) -> dict:
 
 
 def driver(folder: Path) -> dict:
-    marks, finish = [], Books.finish
+    marks, finish = [], Search.finish
 
-    def timed_finish(self: Books, *arguments: object) -> None:
+    def timed_finish(self: Search, *arguments: object) -> None:
         finish(self, *arguments)
         marks.append(time.process_time())
 
-    Books.finish = timed_finish
+    Search.finish = timed_finish
     settings = {"search.trials": SIZES[-1], "search.sampler": "grid", "cluster.concurrency": 2}
     nas_attn.search("quickstart", folder / "study", stand_in(folder, 0) | settings, progress=False)
-    Books.finish = finish
+    Search.finish = finish
     figures = {}
     for size, suggestion in suggestion_seconds().items():
         rest = (marks[size] - marks[size // 2]) / (size - size // 2)

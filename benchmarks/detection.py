@@ -28,12 +28,11 @@ from torchvision import models, tv_tensors
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.transforms import v2
 
-from nas_attn.data.boxes.prepare import prepare_boxes
 from nas_attn.driver.setup import Setup, set_up
-from nas_attn.study.job import Job
+from nas_attn.runners.interface import Job
 from nas_attn.study.loading import load_settings
-from nas_attn.training.device import mixed_precision
-from nas_attn.training.guard import GuardedConvolutions
+from nas_attn.tasks.detection.readers.prepare import prepare_boxes
+from nas_attn.training.device import GuardedConvolutions, mixed_precision
 
 BATCH, ROUNDS = 8, 5
 SSDLITE = "ssdlite320_mobilenet_v3_large"
@@ -123,7 +122,7 @@ def measure(folder: Path, model: dict[str, Any], size: tuple[int, int], steps: i
     settings = load_settings(study)
     once = seconds(lambda: prepare_boxes(settings.data, progress=False))
     with set_up(settings, study, progress=False) as setup:
-        trainer = setup.workbench("cpu").trainer(Job(0, setup.space.catalog.base.architecture({}), seed=0))
+        trainer = setup.worker("cpu").trainer(Job(0, setup.space.catalog.base.architecture({}), seed=0))
         turns: dict[str, Iterator[Any]] = {
             "usual": usual_steps(setup, size, tuned=False),
             "usual, tuned": usual_steps(setup, size, tuned=True),

@@ -14,7 +14,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import search_quality
 import stock
 from make_table import TABLE
 from scipy import stats
@@ -24,6 +23,7 @@ import nas_attn
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.driver.setup import Setup, set_up
 from nas_attn.study.loading import load_settings
+from tests import replay
 
 OURS = {"space": stock.equivalent_space(), "confirm.seeds": 0, "search.trials": 10_000}
 SHARES = np.array([1 / 8, 1 / 6, 1 / 5, 1 / 4, 1 / 3])
@@ -60,10 +60,10 @@ def our_search(seed: int, seconds: float) -> list[dict]:
         ).history
     runs = []
     for run in history.runs.values():
-        if run["status"] == "complete":
-            record = history.architectures[run["id"]]
-            sites = (record["attention"].get(f"stage{stage}.block1.pre_add", {"type": "none"}) for stage in (1, 2, 3))
-            runs.append(run | {"kinds": tuple(site["type"] for site in sites), "point": record["point"]})
+        if run.status == "complete":
+            record = history.architectures[run.id]
+            sites = (record.attention.get(f"stage{stage}.block1.pre_add", {"type": "none"}) for stage in (1, 2, 3))
+            runs.append(vars(run) | {"kinds": tuple(site["type"] for site in sites), "point": record.point})
     return runs
 
 
@@ -77,10 +77,10 @@ def our_regret(setup: Setup, judge: Judge, runs: list[dict], seconds: float) -> 
 
 def replayed(stock_runs: int, our_runs: int, repeats: int = 100) -> dict[str, list[float]]:
     """Each side's mean regret and its standard error."""
-    table, figures = search_quality.Table(TABLE), {}
+    table, figures = replay.Table(TABLE), {}
     for side, sampler, runs in (("stock", "tpe", stock_runs), ("ours_in_a_fifth", "default", our_runs)):
         with threadpool_limits(1):
-            regrets = [search_quality.search(table, sampler, repeat, [runs])[0] for repeat in range(repeats)]
+            regrets = [replay.search(table, sampler, repeat, [runs])[0] for repeat in range(repeats)]
         figures[side] = [round(float(np.mean(regrets)), 2), round(float(stats.sem(regrets)), 2)]
     return figures
 

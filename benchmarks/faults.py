@@ -18,7 +18,7 @@ import psutil
 import torch
 
 import nas_attn
-from nas_attn.study.ledger import FILE_NAME, Ledger
+from nas_attn.study.folder import FILE_NAME, Ledger
 
 STUDY = {
     "model": {"name": "resnet8", "width": 0.5, "stem_stride": 2},
@@ -127,7 +127,7 @@ def torn(folder: Path, undisturbed: str) -> dict:
         *kept, last = Ledger(folder).history.runs.values()
         harmed += (
             kept != expected[:-1]
-            or last["status"] != "unfinished"
+            or last.status != "unfinished"
             or (length in resumed and search(folder) != undisturbed)
         )
     return {"tears": len(whole) - begins, "harmed": harmed}

@@ -14,8 +14,8 @@ import throughput
 import torch
 
 import nas_attn
-from nas_attn.data.prepare import prepare
 from nas_attn.data.settings import DataSettings
+from nas_attn.tasks.classification.readers.prepare import prepare
 
 SLOTS = 4
 
@@ -46,7 +46,7 @@ def runs_per_hour(device: str, trials: int, epochs: int, images: int) -> dict[st
     }
     with tempfile.TemporaryDirectory() as folder:
         history = nas_attn.search(study, folder, progress=False).history
-    ours = [run for run in history.runs.values() if run["status"] == "complete"]
+    ours = [vars(run) for run in history.runs.values() if run.status == "complete"]
     sides = {"stock": theirs, "ours": ours}
     rates = {side: 3600 * len(runs) / max(run["elapsed"] for run in runs) for side, runs in sides.items()}
     accuracies = {f"{side}_accuracy": sum(run["accuracy"] for run in runs) / len(runs) for side, runs in sides.items()}

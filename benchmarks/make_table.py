@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 
 from nas_attn.driver.setup import set_up
+from nas_attn.runners.interface import Job
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore
-from nas_attn.study.job import Job
 from nas_attn.study.loading import load_settings
 
 TABLE = Path(__file__).parent / "tables" / "fashion-attention.csv"
@@ -30,7 +30,7 @@ def main() -> None:
         TABLE.write_text(",".join(names) + "\n")
     done = len(TABLE.read_text().splitlines()) - 1
     with set_up(load_settings("quickstart"), "quickstart", False) as setup, tempfile.TemporaryDirectory() as scratch:
-        workbench, store = setup.workbench("cpu"), FolderStore(Path(scratch))
+        worker, store = setup.worker("cpu"), FolderStore(Path(scratch))
         for row, kinds in list(enumerate(product(*CHOICES)))[done:]:
             attention = {
                 f"stage{stage}.block1.pre_add": {"type": kind, **KNOBS.get(kind, {})}
@@ -39,7 +39,7 @@ def main() -> None:
             }
             network = Architecture.of({}, attention)
             # No two runs share a seed, so a sampler learns nothing about one from the luck of another.
-            outcomes = [list(workbench.run(Job(0, network, row * SEEDS + n), store))[-1] for n in range(SEEDS)]
+            outcomes = [list(worker.run(Job(0, network, row * SEEDS + n), store))[-1] for n in range(SEEDS)]
             with TABLE.open("a", newline="") as file:
                 cells = [
                     *kinds,

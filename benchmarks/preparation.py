@@ -21,9 +21,9 @@ import psutil
 from PIL import Image
 
 from nas_attn.data.dataset import Dataset
-from nas_attn.data.prepare import prepare
-from nas_attn.data.readers.named import SAMPLE_FILE
 from nas_attn.data.settings import DataSettings
+from nas_attn.tasks.classification.readers.named import SAMPLE_FILE
+from nas_attn.tasks.classification.readers.prepare import prepare
 
 READERS = (1, 2, 4, 8)
 

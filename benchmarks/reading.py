@@ -21,10 +21,10 @@ from typing import Any
 
 import numpy as np
 
-from nas_attn.space.labels import module_label
-from nas_attn.study.job import Outcome
-from nas_attn.study.ledger import FILE_NAME, FORMAT, Record
+from nas_attn.space.catalog import module_label
+from nas_attn.study.folder import FILE_NAME
 from nas_attn.study.loading import load_settings
+from nas_attn.study.records import FORMAT, Outcome
 
 MODULES = [{"type": "se", "reduction": 4}, {"type": "eca", "kernel": 3}, {"type": "cbam", "kernel": 7, "reduction": 8}]
 WIDTHS = [0.5, 0.75, 1.0, 1.5]
@@ -33,7 +33,7 @@ BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update"
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
-def records(runs: int, epochs: int) -> Iterator[Record]:
+def records(runs: int, epochs: int) -> Iterator[dict]:
     rng = np.random.default_rng(0)
     settings = load_settings("quickstart", {"name": "synthetic", "training.epochs": epochs}).model_dump(mode="json")
     images = {"train": 40_000, "val": 10_000, "test": 10_000}

@@ -125,7 +125,7 @@ def search(
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch
 
-    from nas_attn.runners.connection import private_ray  # only to keep Ray off the network
+    from nas_attn.runners.cluster import private_ray
 
     def objective(config: dict, data: dict[str, Arrays]) -> dict:
         model = build(list(config.values()))

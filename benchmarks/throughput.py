@@ -26,12 +26,12 @@ import torch
 from torchvision import datasets, transforms
 
 import nas_attn
-from nas_attn.data.prepare import prepare
 from nas_attn.data.settings import DataSettings
 from nas_attn.driver.setup import set_up
+from nas_attn.runners.interface import Job
 from nas_attn.space.architecture import Architecture
-from nas_attn.study.job import Job
 from nas_attn.study.loading import load_settings
+from nas_attn.tasks.classification.readers.prepare import prepare
 
 CASES = {f"resnet20 {kind}": ("resnet20", kind) for kind in ("none", "se", "ca", "cbam")}
 CASES |= {name: (name, "none") for name in ("cifar_mobilenet_v2", "upanet16")}
@@ -66,7 +66,7 @@ class Case:
         }
         with set_up(load_settings(study), study, progress=False) as setup:
             attention = {"stage*.block*.pre_add": stock.spec(self.kind)} if self.kind != "none" else {}
-            return setup.workbench(self.device).trainer(Job(0, Architecture.of({}, attention), seed=0)).run()
+            return setup.worker(self.device).trainer(Job(0, Architecture.of({}, attention), seed=0)).run()
 
     def theirs(self, tuned: bool) -> Iterator:
         if self.photographs:

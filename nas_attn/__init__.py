@@ -1,7 +1,6 @@
 """Find out which attention module to add to a CNN, where, and whether it helped."""
 
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 from nas_attn.errors import StudyError, UserError
@@ -13,11 +12,16 @@ _HOMES = {
     "open_study": "analysis.study",
     "Study": "analysis.study",
     "plan": "driver.plan",
+    "search": "driver.commands",
     "train": "driver.commands",
     "write_report": "report.page",
     "write_export": "export.writer",
 }
-__all__ = ["StudyError", "UserError", "attention", "models", "search", *_HOMES]
+# Python binds a package to its parent's attribute on its first import, which would hide the function `search`.
+import_module("nas_attn.search")
+del globals()["search"]
+
+__all__ = ["StudyError", "UserError", "attention", "models", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
@@ -30,14 +34,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(__all__)
-
-
-class _CallablePackage(ModuleType):
-    """`nas_attn.search` names both a package and the main function, and importing the one would hide the other."""
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return import_module("nas_attn.driver.commands").search(*arguments, **keywords)
-
-
-search: Any = import_module("nas_attn.search")
-search.__class__ = _CallablePackage

@@ -1,4 +1,4 @@
-"""The errors that are reported without a traceback."""
+"""The errors that are reported without a traceback, and the phrases that messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -25,3 +25,12 @@ class StudyError(RuntimeError):
         return cls(
             f"cannot write {path}: {error.strerror}. Finished runs are kept; fix this and run the command again."
         )
+
+
+def some(names: Iterable[str], limit: int = 10) -> str:
+    listed = list(names)
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")

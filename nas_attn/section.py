@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from nas_attn.errors import UserError, unknown
 
@@ -50,3 +50,19 @@ def _spelt(value: Any, words: dict[str, str]) -> Any:
 def as_list(value: Any) -> Any:
     """People write one value without brackets."""
     return value if isinstance(value, list | tuple) else [value]
+
+
+def explain(error: ValidationError) -> str:
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors():
+        # Pydantic adds the branch of a union to the location.
+        keys = [str(part) for part in problem["loc"] if str(part).isidentifier() and part not in ("int", "str", "bool")]
+        if problem["type"] == "value_error":
+            message = str(problem["ctx"]["error"])
+        elif problem["type"] == "missing":
+            message = "this key is required"
+        else:
+            wanted = "should hold keys and values" if problem["type"] in ("model_type", "dict_type") else problem["msg"]
+            message = f"{str(problem['input'])[:60]!r} {wanted.removeprefix('Input ')}"
+        problems.setdefault(".".join(keys), []).append(message)
+    return "\n".join(f"{key}{': ' * bool(key)}{', or '.join(messages)}" for key, messages in problems.items())

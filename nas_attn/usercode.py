@@ -4,13 +4,16 @@ import ast
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from nas_attn.errors import UserError, unknown
 
+_PREFIX = "nas_attn_user_"
+_folders: set[Path] = set()
 _pinned: dict[Path, ModuleType | None] = {}
 
 
@@ -18,6 +21,36 @@ def pin(paths: Iterable[Path]) -> None:
     """Until the next call, read these files only once, so that editing them does not change a running study."""
     _pinned.clear()
     _pinned.update(dict.fromkeys(paths))
+
+
+@contextmanager
+def restoring_path() -> Iterator[None]:
+    before = list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+@contextmanager
+def forgetting_modules() -> Iterator[None]:
+    """Unload the user's files that were run in here, and those that they imported from beside them."""
+    before = set(sys.modules)
+    _folders.clear()
+    try:
+        yield
+    finally:
+        for name in sys.modules.keys() - before:
+            # By where its top package lies, which spares the libraries of an environment inside the folder.
+            places = (folder / name.partition(".")[0] for folder in _folders)
+            is_neighbour = any(place.is_dir() or place.with_suffix(".py").is_file() for place in places)
+            if name.startswith(_PREFIX) or (is_neighbour and _is_in_folders(sys.modules[name])):
+                del sys.modules[name]
+
+
+def _is_in_folders(module: ModuleType) -> bool:
+    place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+    return not module.__name__.startswith(__package__) and any(map(Path(place).is_relative_to, _folders))
 
 
 def is_reference(text: object) -> bool:
@@ -37,13 +70,14 @@ def load_module(path: Path) -> ModuleType:
         return pinned
     if not path.is_file():
         raise UserError(f"{path} does not exist")
-    name = f"user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
+    name = f"{_PREFIX}{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
+    _folders.add(path.parent)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
         try:
             spec.loader.exec_module(module)
         except Exception as error:

@@ -11,9 +11,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from torchvision.datasets import FashionMNIST
-
 from nas_attn.data.readers.named import SAMPLE_FILE
+from torchvision.datasets import FashionMNIST
 
 PER_CLASS = {"train": {"train": 800, "val": 250}, "t10k": {"test": 250}}
 LARGEST_BYTES = 6_000_000

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import stats
 from scipy.linalg import cho_solve
 
-from nas_attn.analysis.features import Floats
+from nas_attn.analysis.kernel import Floats
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.space.domain import Domain, Points
+from nas_attn.study.records import Effect
 
 MAX_BACKBONES = 8
 MAX_PAIRS = 128
@@ -18,21 +19,6 @@ CAUTION = 2.0
 """The fitted weights are themselves uncertain, and one that is too small hides interactions. Effects scale them up."""
 WIDE_PRIOR = 25.0
 """The prior variance added to an effect, in units of the variance of the runs' accuracies."""
-
-
-@dataclass(frozen=True)
-class Effect:
-    """A contrast's estimate and 95% interval in points of accuracy, and the number of runs that had the ingredient."""
-
-    kind: str
-    type: str | None
-    stage: str | None
-    name: str | None
-    value: Hashable
-    effect: float
-    low: float
-    high: float
-    runs: int
 
 
 @dataclass(frozen=True)

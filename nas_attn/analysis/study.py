@@ -1,18 +1,44 @@
-"""Reading a study folder. This runs nothing in the folder and imports no torch."""
+"""Reading a study folder as tables. This runs nothing in the folder and imports no torch."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nas_attn.analysis.confirmation import finished_rounds
-from nas_attn.analysis.tables import result_table, run_table
+from nas_attn.analysis.pareto import efficiency, pareto_ranks
 from nas_attn.errors import UserError
-from nas_attn.study.ledger import History, read_history
+from nas_attn.study.folder import read_history
+from nas_attn.study.records import History
 
 EFFECT_COLUMNS = ["kind", "type", "stage", "name", "value", "effect", "low", "high", "runs"]
+RUN_COLUMNS = [
+    "run",
+    "id",
+    "phase",
+    "seed",
+    "status",
+    "accuracy",
+    "test_accuracy",
+    "seconds",
+    "device",
+    "node",
+    "error",
+]
+FINDINGS = [
+    "gain", "gain_low", "gain_high", "verdict", "seeds", "seeds_needed",
+    "equal_cost_id", "equal_cost_gain", "equal_cost_gain_low", "equal_cost_gain_high",
+    "model_gain", "model_gain_low", "model_gain_high", "model_verdict",
+]  # fmt: skip
+RESULT_COLUMNS = [
+    "id", "architecture", "role", "status", "runs", "accuracy", "deviation", "estimate", "params", "macs", "other_ops",
+    "latency", "efficiency", "feasible", "on_front", "plain_id", "test_accuracy", "test_deviation", *FINDINGS,
+]  # fmt: skip
+_TEXT = ("verdict", "equal_cost_id", "model_verdict")
 
 
 @dataclass(frozen=True)
@@ -33,12 +59,12 @@ class Study:
 
     @property
     def name(self) -> str:
-        return self.history.study["settings"]["name"]
+        return self.history.study.settings.name
 
     @property
     def cost(self) -> str:
         """What "cheapest" means in this study."""
-        objectives = self.history.study["settings"]["objectives"]
+        objectives = self.history.study.settings.objectives
         return next((name for name in objectives if name in ("params", "macs", "latency")), "params")
 
     def results(self) -> pd.DataFrame:
@@ -55,7 +81,7 @@ class Study:
 
     def effects(self) -> pd.DataFrame:
         """What each type, stage, position and knob adds to the plain backbone, in points, with 95% intervals."""
-        return pd.DataFrame(self.history.estimates.get("effects", []), columns=EFFECT_COLUMNS)
+        return pd.DataFrame(map(vars, self.history.estimates.effects), columns=EFFECT_COLUMNS)
 
     def recommendation(self, among: Collection[str] | None = None) -> Recommendation | None:
         """The cheapest network shown on validation to be within the tolerance of the best, else the best estimate."""
@@ -79,12 +105,12 @@ class Study:
 
     def early_stopping(self) -> pd.DataFrame:
         """For each rung, how well its scores ranked the runs that went on to the end (Spearman's correlation)."""
-        searched = [run for run in self.history.runs.values() if run["phase"] in ("baseline", "search")]
+        searched = [run for run in self.history.runs.values() if run.phase in ("baseline", "search")]
         rows = []
-        for epoch in self.history.study["rungs"]:
-            pairs = [(run["curve"][epoch - 1][1], run["accuracy"]) for run in searched if run["status"] == "complete"]
+        for epoch in self.history.study.rungs:
+            pairs = [(run.curve[epoch - 1][1], run.accuracy) for run in searched if run.status == "complete"]
             ranks = pd.DataFrame(pairs, columns=["rung", "final"], dtype=float).corr("spearman", min_periods=3)
-            stopped = sum(run["status"] == "stopped" and len(run["curve"]) == epoch for run in searched)
+            stopped = sum(run.status == "stopped" and len(run.curve) == epoch for run in searched)
             rows.append((epoch, stopped, len(pairs), ranks.loc["rung", "final"]))
         return pd.DataFrame(rows, columns=["epoch", "stopped", "finished", "correlation"])
 
@@ -95,6 +121,57 @@ class Study:
 
 def open_study(folder: str | Path) -> Study:
     history = read_history(Path(folder))
-    if not history.study:
+    if not history.sittings:
         raise UserError(f"the study in {folder} has not started yet")
     return Study(Path(folder), history)
+
+
+def run_table(history: History) -> pd.DataFrame:
+    table = pd.DataFrame(
+        [[getattr(run, column) for column in RUN_COLUMNS] for run in history.runs.values()], columns=RUN_COLUMNS
+    )
+    return table.astype(dict.fromkeys(["accuracy", "test_accuracy", "seconds"], float))
+
+
+def result_table(history: History) -> pd.DataFrame:
+    """Best first. Only complete runs count towards the figures."""
+    runs = run_table(history)
+    complete = runs[runs["status"] == "complete"].groupby("id")
+    known = ["id", "label", "role", "params", "macs", "other_ops", "latency", "plain_id"]
+    rows = [[getattr(record, key) for key in known] for record in history.architectures.values()]
+    table = pd.DataFrame(rows, columns=known).rename(columns={"label": "architecture"}).set_index("id", drop=False)
+    table = table[table.index.isin(set(runs["id"]))].astype({"latency": float})
+    table["runs"] = complete.size().reindex(table.index, fill_value=0)
+    table["status"] = runs.groupby("id")["status"].last().reindex(table.index).mask(table["runs"] > 0, "complete")
+    for prefix in ("", "test_"):
+        table[f"{prefix}accuracy"] = complete[f"{prefix}accuracy"].mean().reindex(table.index)
+        table[f"{prefix}deviation"] = complete[f"{prefix}accuracy"].std().reindex(table.index)
+    table["estimate"] = pd.Series(history.estimates.accuracy, dtype=float).reindex(table.index)
+    table["efficiency"] = efficiency(table["accuracy"], table["params"].astype(float))
+
+    settings = history.study.settings
+    table["feasible"] = True
+    for name, limit in settings.constraints.limits.items():
+        table["feasible"] &= ~(table[name] > limit)
+    table["on_front"] = _on_front(table, settings.objectives)
+
+    findings: dict[str, dict[str, Any]] = {}
+    for finished in finished_rounds(history):
+        findings |= {finalist.id: finished.findings(finalist) for finalist in finished.record.finalists}
+    found = pd.DataFrame(list(findings.values()), index=list(findings), columns=FINDINGS).reindex(table.index)
+    for column in FINDINGS:
+        table[column] = found[column].astype("Int64" if "seeds" in column else object if column in _TEXT else float)
+    for finalist in (finalist for record in history.rounds for finalist in record.finalists):
+        if finalist.id in table.index and finalist.role != "plain":
+            table.loc[finalist.id, "role"] = finalist.role
+    table = table.reset_index(drop=True).sort_values(["accuracy", "params", "id"], ascending=[False, True, True])
+    return table[RESULT_COLUMNS].reset_index(drop=True)
+
+
+def _on_front(table: pd.DataFrame, objectives: Sequence[str]) -> np.ndarray:
+    # Latency is measured once the search is over and the device idle; until then the front does without it.
+    objectives = [name for name in objectives if name != "latency" or table["latency"].notna().any()]
+    eligible = (table["feasible"] & table[objectives].notna().all(axis=1)).to_numpy(dtype=bool)
+    on_front = np.zeros(len(table), dtype=bool)
+    on_front[eligible] = pareto_ranks(table[eligible], objectives) == 0
+    return on_front

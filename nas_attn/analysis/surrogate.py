@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 
-from nas_attn.analysis.features import Features, Floats
-from nas_attn.analysis.kernel import CURVES, PooledKernel
+from nas_attn.analysis.kernel import CURVES, Features, Floats, PooledKernel
 from nas_attn.space.domain import Domain, Point, Points
 
 MAX_ARCHITECTURES = 1000

@@ -6,18 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from nas_attn.analysis.confirmation import finished_rounds
+from nas_attn.analysis.confirmation import MOST_SEEDS, finished_rounds
 from nas_attn.analysis.study import Recommendation, Study
-from nas_attn.analysis.verdicts import MOST_SEEDS
+from nas_attn.errors import counted
+from nas_attn.tasks import TASKS
 
 _LONGEST_NAME = 120
 _CONTROL_CODES = dict.fromkeys([*range(32), *range(127, 160)], " ")
-_METRIC_NAMES = {
-    "balanced_accuracy": "balanced accuracy",
-    "macro_f1": "macro-F1",
-    "map50": "mAP@0.5",
-    "map": "mAP@0.5:0.95",
-}
 
 
 def amount(number: float) -> str:
@@ -32,10 +27,6 @@ def one_line(text: object) -> str:
     return " ".join(str(text).translate(_CONTROL_CODES).split())
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
@@ -43,8 +34,8 @@ def duration(seconds: float) -> str:
 
 
 def metric_name(study: Study) -> str:
-    metric = study.history.study["settings"]["training"]["metric"]
-    return _METRIC_NAMES.get(metric, metric.rpartition(":")[2])
+    metric = study.history.study.settings.training.metric
+    return TASKS[study.history.study.settings.task].metrics.get(metric, metric.rpartition(":")[2])
 
 
 def interval(row: Any, column: str = "gain") -> str:
@@ -70,12 +61,12 @@ def _answer(study: Study) -> tuple[str, list[str]]:
     if recommendation is None:
         if (results["runs"] > 0).any():
             return "No trained network meets the constraints.", _incomplete_runs(study)
-        errors = [run["error"] for run in study.history.runs.values() if run.get("error")]
+        errors = [run.error for run in study.history.runs.values() if run.error]
         first = [f"The first failure: {error}" for error in errors[:1]]
         return "No run has completed.", [*_incomplete_runs(study), *first]
     pick = results.loc[recommendation.id]
-    if study.history.study["command"] == "train":
-        both = " on the training and validation splits" * (study.history.study["train_on"] != "train")
+    if study.history.study.command == "train":
+        both = " on the training and validation splits" * (study.history.study.train_on != "train")
         return f"Trained {_name(study, pick)}{both}.", [_figures(study, pick), *_incomplete_runs(study)]
 
     judged = results[results["verdict"].notna()]
@@ -113,7 +104,7 @@ def _headline(study: Study, judged: pd.DataFrame, pick: Any) -> str:
         return f"{cannot_tell}: no network with attention has been confirmed."
     if (judged["verdict"] == "inconclusive").any():
         return f"{cannot_tell}."
-    tolerance = max(each.record["tolerance"] for each in finished)
+    tolerance = max(each.record.tolerance for each in finished)
     return f"Attention does not help here: no finalist gains more than {_points(tolerance)}."
 
 
@@ -124,7 +115,7 @@ def _choice(study: Study, recommendation: Recommendation, pick: Any) -> str:
             pick["role"] != "candidate" and len(study.history.runs) > 1
         )
         return f"Best estimate, unconfirmed: {_name(study, pick)}.{caution}"
-    near = f"within {_points(finished[-1].record['tolerance'])} of the best"
+    near = f"within {_points(finished[-1].record.tolerance)} of the best"
     if recommendation.conclusive:
         return f"Recommended: {_name(study, pick)}. Of the confirmed networks, it is the cheapest shown to be {near}."
     return f"Best estimate, inconclusive: {_name(study, pick)}. It is not shown to be {near}."
@@ -132,13 +123,13 @@ def _choice(study: Study, recommendation: Recommendation, pick: Any) -> str:
 
 def _name(study: Study, row: Any) -> str:
     record = study.history.architectures[row["id"]]
-    knobs = "".join(f", {knob}={value}" for knob, value in record["backbone"].items())
-    if not record["attention"]:
+    knobs = "".join(f", {knob}={value}" for knob, value in record.backbone.items())
+    if not record.attention:
         return "the plain backbone" + f" ({knobs[2:]})" * bool(knobs)
-    if len(record["label"]) <= _LONGEST_NAME:
-        return record["label"]
-    types = ", ".join(sorted({spec["type"] for spec in record["attention"].values()}))
-    return f"network {row['id']} ({types} at {count(len(record['attention']), 'site')}{knobs})"
+    if len(record.label) <= _LONGEST_NAME:
+        return record.label
+    types = ", ".join(sorted({spec["type"] for spec in record.attention.values()}))
+    return f"network {row['id']} ({types} at {counted(len(record.attention), 'site')}{knobs})"
 
 
 def _points(number: float) -> str:
@@ -162,10 +153,10 @@ def _comparison(study: Study, row: Any) -> str:
     if pd.isna(row["gain"]):
         return "cannot be judged: fewer than two confirmation runs of that backbone completed."
     text = f"scores {interval(row)} on the test split over {row['seeds']} fresh seeds: {row['verdict']}."
-    last = [each for each in finished_rounds(study.history) if row["id"] in (f["id"] for f in each.record["finalists"])]
+    last = [each for each in finished_rounds(study.history) if row["id"] in (f.id for f in each.record.finalists)]
     pairs: Any = zip(last[-1].runs[row["id"]], last[-1].runs[row["plain_id"]], strict=True)
-    if lost := sum(run["status"] != "complete" and plain["status"] == "complete" for run, plain in pairs):
-        text += f" That counts {count(lost, 'run')} that did not complete as 0."
+    if lost := sum(run.status != "complete" and plain.status == "complete" for run, plain in pairs):
+        text += f" That counts {counted(lost, 'run')} that did not complete as 0."
     if pd.notna(row["equal_cost_gain"]) and row["equal_cost_id"] != row["plain_id"]:
         text += f" Against a plain backbone of the same cost: {interval(row, 'equal_cost_gain')}."
     return text
@@ -175,14 +166,14 @@ def _what_would_decide(study: Study, row: Any) -> str:
     premise = "If the difference from its own plain backbone stays as it is"
     if pd.notna(seeds := row["seeds_needed"]):
         return f"{premise}, about {seeds} seeds would decide it: run the search again with --set confirm.seeds={seeds}."
-    images = count(study.history.study["data"]["images"]["test"], "test image")
+    images = counted(study.history.study.data.images["test"], "test image")
     return f"{premise}, even {MOST_SEEDS:,} seeds would not decide it on {images}."
 
 
 def _incomplete_runs(study: Study) -> list[str]:
     """Early stopping is the user's own wish, so it is mentioned only if it left nothing."""
-    statuses = Counter(run["status"] for run in study.history.runs.values())
+    statuses = Counter(run.status for run in study.history.runs.values())
     total, expected = statuses.total(), ("complete", "stopped") if statuses["complete"] else ()
     parts = [f"{number:,} {status.replace('_', ' ')}" for status, number in statuses.items() if status not in expected]
     more = " The study is still running, or was interrupted." * ("unfinished" in statuses)
-    return [f"Of {count(total, 'run')}: {', '.join(parts)}.{more}"] if parts else []
+    return [f"Of {counted(total, 'run')}: {', '.join(parts)}.{more}"] if parts else []

@@ -7,15 +7,7 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ChannelTaps, ThinConv2d
 from nas_attn.attention.layers import ChannelMLP, NormedLinear, PlaneMask, adaptive_kernel, reduced_width
-from nas_attn.attention.ops import (
-    is_eager_on_cpu,
-    max_along,
-    mean_along,
-    per_channel,
-    spatial_max,
-    spatial_mean,
-    spread,
-)
+from nas_attn.attention.ops import max_along, mean_along, per_channel, per_pixel, spatial_max, spatial_mean, spread
 
 
 class CBAM(nn.Module):
@@ -44,10 +36,7 @@ class BAM(nn.Module):
         self.spatial.append(nn.Conv2d(hidden, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        channel, spatial = per_channel(self.channel(spatial_mean(x)), x), spread(self.spatial(x), x)
-        if is_eager_on_cpu(x) and x.stride(1) == 1:
-            # Two broadcasts alone do not say which layout their result should have.
-            spatial = spatial.contiguous(memory_format=torch.channels_last)
+        channel, spatial = per_channel(self.channel(spatial_mean(x)), x), per_pixel(self.spatial(x), x)
         return x + x * (spatial * channel if self.combine == "mul" else spatial + channel).sigmoid()
 
 

@@ -4,26 +4,10 @@ import math
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nas_attn.attention.layers import NormedLinear, reduced_width
-from nas_attn.attention.ops import is_eager, per_channel, pixel_map, pixel_rows
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """softmax(query · keyᵀ) · value, for B×N×features rows."""
-    if not is_eager(query):
-        return (query @ key.mT).softmax(2) @ value
-    pairs = query.shape[1] * key.shape[1]
-    if not query.is_cpu or (query.dtype != torch.bfloat16 and pairs >= 2**16):
-        # The fused kernel never holds the table of pairs, but wants all three equally wide.
-        query, key = (F.pad(each, (0, value.shape[2] - each.shape[2])) for each in (query, key))
-        return F.scaled_dot_product_attention(query[:, None], key[:, None], value[:, None], scale=1.0).squeeze(1)
-    # Here the fused kernel is slow. Take a few samples at a time, so that their table stays in the cache.
-    samples = max(1, 2**21 // pairs)
-    batches = zip(query.split(samples), key.split(samples), value.split(samples), strict=True)
-    return torch.cat([(q @ k.mT).softmax(2) @ v for q, k, v in batches])
+from nas_attn.attention.ops import attend, channel_rows, per_channel, pixel_map, pixel_rows, relate, spread
 
 
 class GlobalContext(nn.Module):
@@ -109,3 +93,42 @@ class CrissCross(PositionAttention):
             context = row @ value + (column.transpose(1, 2) @ value.transpose(1, 2)).transpose(1, 2)
             x = x + self.gamma * context.permute(0, 3, 1, 2)
         return x
+
+
+class RelationMask(nn.Module):
+    """B×nodes×features to one weight per node."""
+
+    def __init__(self, nodes: int, features: int, node_reduction: int, reduction: int, gate_reduction: int) -> None:
+        super().__init__()
+        relations = reduced_width(nodes, node_reduction)
+        hidden = reduced_width(1 + relations, gate_reduction)
+        self.theta, self.phi, self.own = (NormedLinear(features, reduced_width(features, reduction)) for _ in range(3))
+        self.relation = NormedLinear(2 * nodes, relations)
+        self.reduce = NormedLinear(1 + relations, hidden)
+        self.score = NormedLinear(hidden, 1)
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        relations = relate(self.theta(nodes).relu(), self.phi(nodes).relu(), self.relation.linear.weight)
+        relations = self.relation.bn(relations.flatten(0, 1)).view_as(relations).relu()
+        own = self.own(nodes).relu().mean(2, keepdim=True)
+        return self.score(self.reduce(torch.cat([own, relations], 2)).relu()).sigmoid()
+
+
+class RelationAwareAttention(nn.Module):
+    def __init__(
+        self,
+        channels: int,
+        reduction: int = 8,
+        spatial_reduction: int = 8,
+        gate_reduction: int = 8,
+        *,
+        size: tuple[int, int],
+    ) -> None:
+        super().__init__()
+        pixels = size[0] * size[1]
+        self.spatial = RelationMask(pixels, channels, spatial_reduction, reduction, gate_reduction)
+        self.channel = RelationMask(channels, pixels, reduction, spatial_reduction, gate_reduction)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x * spread(pixel_map(self.spatial(pixel_rows(x)), x), x)
+        return x * per_channel(self.channel(channel_rows(x)).squeeze(2), x)

@@ -1,4 +1,4 @@
-"""Convolutions that read only a few channels per group, which CPU kernels handle badly."""
+"""Convolutions that CPU kernels handle badly. As in ops.py, a fast path follows its plain formula."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nas_attn.attention.ops import dense, is_eager_on_cpu
+from nas_attn.attention.ops import dense, fast_path, on_cpu, weighted_sum
 
 
 def merge_groups(weight: Tensor, groups: int, x: Tensor) -> tuple[Tensor, int]:
@@ -52,7 +52,7 @@ class GuardedConv2d(nn.Conv2d):
 
 
 class ThinConv2d(GuardedConv2d):
-    """A size-keeping nn.Conv2d that, on a CPU, runs as an equal convolution with more channels per group."""
+    """A size-keeping convolution that reads only a few channels per group."""
 
     def __init__(
         self,
@@ -68,28 +68,58 @@ class ThinConv2d(GuardedConv2d):
         super().__init__(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, groups, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_eager_on_cpu(x):
-            return super().forward(x)
-        _, per_group, kernel, _ = self.weight.shape
-        # Folding multiplies the arithmetic by width / kernel; this is about where it stops paying.
-        if kernel > 3 and per_group * x.shape[3] <= 1.6 * kernel**2 and self.stride == self.dilation == (1, 1):
-            return self.with_columns_as_channels(x)
-        x = x.contiguous(memory_format=torch.channels_last)
-        weight, groups = merge_groups(self.weight, self.groups, x)
-        return guarded_conv2d(x, weight, self.bias, self.stride, self.padding, self.dilation, groups)
+        return thin_conv2d(x, self)
 
-    def with_columns_as_channels(self, x: Tensor) -> Tensor:
-        outputs, _, kernel, _ = self.weight.shape
-        batch, _, height, width = x.shape
-        columns = torch.arange(width)
-        # band[tap, output column, input column] is 1 where that tap joins the two.
-        band = columns - columns[:, None] + kernel // 2 == torch.arange(kernel)[:, None, None]
-        weight = (self.weight @ band.flatten(1).to(self.weight.dtype)).unflatten(3, (width, width))
-        weight = weight.permute(0, 3, 2, 1, 4).reshape(outputs * width, kernel, 1, -1).permute(0, 3, 1, 2)
-        bias = None if self.bias is None else self.bias.repeat_interleave(width)
-        rows = x.transpose(1, 2).reshape(batch, height, 1, -1).permute(0, 3, 1, 2)
-        y = guarded_conv2d(rows, weight, bias, (1, 1), (kernel // 2, 0), (1, 1), self.groups)
-        return dense(y.permute(0, 2, 3, 1)).view(batch, height, outputs, width).transpose(1, 2)
+
+def thin_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    return guarded_conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+
+
+@fast_path(thin_conv2d, when=on_cpu)
+def _thin_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """An equal convolution with more channels per group."""
+    _, per_group, kernel, _ = conv.weight.shape
+    # Folding multiplies the arithmetic by width / kernel; this is about where it stops paying.
+    if kernel > 3 and per_group * x.shape[3] <= 1.6 * kernel**2 and conv.stride == conv.dilation == (1, 1):
+        return with_columns_as_channels(x, conv)
+    x = x.contiguous(memory_format=torch.channels_last)
+    weight, groups = merge_groups(conv.weight, conv.groups, x)
+    return guarded_conv2d(x, weight, conv.bias, conv.stride, conv.padding, conv.dilation, groups)
+
+
+def with_columns_as_channels(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    outputs, _, kernel, _ = conv.weight.shape
+    batch, _, height, width = x.shape
+    columns = torch.arange(width)
+    # band[tap, output column, input column] is 1 where that tap joins the two.
+    band = columns - columns[:, None] + kernel // 2 == torch.arange(kernel)[:, None, None]
+    weight = (conv.weight @ band.flatten(1).to(conv.weight.dtype)).unflatten(3, (width, width))
+    weight = weight.permute(0, 3, 2, 1, 4).reshape(outputs * width, kernel, 1, -1).permute(0, 3, 1, 2)
+    bias = None if conv.bias is None else conv.bias.repeat_interleave(width)
+    rows = x.transpose(1, 2).reshape(batch, height, 1, -1).permute(0, 3, 1, 2)
+    y = guarded_conv2d(rows, weight, bias, (1, 1), (kernel // 2, 0), (1, 1), conv.groups)
+    return dense(y.permute(0, 2, 3, 1)).view(batch, height, outputs, width).transpose(1, 2)
+
+
+def shared_conv3x3(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+    """The same size-keeping convolution of every group of channels."""
+    return guarded_conv2d(x, weight.repeat(groups, 1, 1, 1), bias.repeat(groups), (1, 1), (1, 1), (1, 1), groups)
+
+
+@fast_path(shared_conv3x3, when=on_cpu)
+def _shared_conv3x3(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+    weight, fewer = merge_groups(weight.repeat(groups, 1, 1, 1), groups, x)
+    return guarded_conv2d(x, weight, bias.repeat(groups), (1, 1), (1, 1), (1, 1), fewer)
+
+
+def global_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """B×C, from a depthwise convolution without bias whose window is the whole map."""
+    return conv(x).flatten(1)
+
+
+@fast_path(global_conv2d)
+def _global_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    return weighted_sum(x, conv.weight.transpose(0, 1))
 
 
 class ChannelTaps(nn.Conv1d):
@@ -99,9 +129,15 @@ class ChannelTaps(nn.Conv1d):
         super().__init__(1, 1, kernel, padding=kernel // 2, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_eager_on_cpu(x):
-            return super().forward(x.flatten(0, -2)[:, None]).view_as(x)
-        margin = self.kernel_size[0] // 2
-        shifted = F.pad(x, (margin, margin)).unfold(-1, x.shape[-1], 1)
-        y = (shifted * self.weight.view(-1, 1).to(x.dtype)).sum(-2)
-        return y if self.bias is None else y + self.bias
+        return apply_taps(x, self)
+
+
+def apply_taps(x: Tensor, conv: nn.Conv1d) -> Tensor:
+    return F.conv1d(x.flatten(0, -2)[:, None], conv.weight, conv.bias, padding=conv.kernel_size[0] // 2).view_as(x)
+
+
+@fast_path(apply_taps, when=on_cpu)
+def _apply_taps(x: Tensor, conv: nn.Conv1d) -> Tensor:
+    shifted = F.pad(x, (conv.kernel_size[0] // 2,) * 2).unfold(-1, x.shape[-1], 1)
+    y = (shifted * conv.weight.view(-1, 1).to(x.dtype)).sum(-2)
+    return y if conv.bias is None else y + conv.bias

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nas_attn.attention.convolution import global_conv2d
 from nas_attn.attention.layers import ChannelMLP, NormedLinear, reduced_width
-from nas_attn.attention.ops import dense, is_eager, per_channel, pixel_rows, spatial_mean
+from nas_attn.attention.ops import per_channel, pixel_rows, pool_to, spatial_mean, weighted_sum
 
 # FcaNet's (row, column) frequencies on a 7×7 grid, best first.
 FCA_ROWS = (0, 0, 6, 0, 0, 1, 1, 4, 5, 1, 3, 0, 0, 0, 3, 2)
@@ -44,20 +45,7 @@ class GatherExcite(nn.Module):
             return x * F.interpolate(local.sigmoid(), x.shape[2:]).to(x.dtype)
         if self.variant == "theta-minus":
             return x * per_channel(spatial_mean(x).sigmoid(), x)
-        # Convolution kernels are slow with a window as large as the map.
-        gathered = weighted_sum(x, self.conv.weight.transpose(0, 1)) if is_eager(x) else self.conv(x).flatten(1)
-        return x * per_channel(self.mlp(self.bn(gathered)).sigmoid(), x)
-
-
-def weighted_sum(x: Tensor, weights: Tensor) -> Tensor:
-    """Sum over the pixels, with 1×C×H×W weights."""
-    return (pixel_rows(x) * pixel_rows(weights).to(x.dtype).contiguous()).sum(1)
-
-
-def pool_to(x: Tensor, side: int) -> Tensor:
-    pooled = F.adaptive_avg_pool2d(x, side)
-    # The backward pass is fast only if the gradient arrives channels-last.
-    return dense(pooled.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return x * per_channel(self.mlp(self.bn(global_conv2d(x, self.conv))).sigmoid(), x)
 
 
 def cosine_waves(frequencies: tuple[int, ...], grid: int) -> Tensor:

@@ -6,18 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nas_attn.attention.convolution import guarded_conv2d, merge_groups
-from nas_attn.attention.ops import (
-    is_eager,
-    is_eager_on_cpu,
-    mean_along,
-    per_channel,
-    pixel_map,
-    pixel_rows,
-    spatial_mean,
-    spread,
-    wrap_channels,
-)
+from nas_attn.attention.convolution import shared_conv3x3
+from nas_attn.attention.ops import blend, mean_along, per_channel, spatial_mean, spread, wrap_channels
 
 
 def centre_and_scale(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -65,33 +55,13 @@ class EfficientMultiscaleAttention(nn.Module):
         _, centred, inverse = centre_and_scale(gated)
         gain, shift = self.norm_weight.repeat(self.groups), self.norm_bias.repeat(self.groups)[None]
         wide = centred * per_channel(inverse * gain, x) + per_channel(shift, x)
-        local = self.convolve(x)
-        return x * self.blend(wide, self.shares(local), local, self.shares(wide))
+        local = shared_conv3x3(x, self.local.weight, self.local.get_parameter("bias"), self.groups)
+        return x * blend(wide, self.shares(local), local, self.shares(wide), self.groups)
 
     def strip_mask(self, x: Tensor, dim: int) -> Tensor:
         strip = mean_along(x, dim).movedim(1, 3).unflatten(3, (self.groups, -1))
         return spread(self.strip(strip).sigmoid().flatten(3).movedim(3, 1), x)
 
-    def convolve(self, x: Tensor) -> Tensor:
-        weight, groups = self.local.weight.repeat(self.groups, 1, 1, 1), self.groups
-        if is_eager_on_cpu(x):
-            weight, groups = merge_groups(weight, groups, x)
-        return guarded_conv2d(
-            x, weight, self.local.get_parameter("bias").repeat(self.groups), (1, 1), (1, 1), (1, 1), groups
-        )
-
     def shares(self, x: Tensor) -> Tensor:
         """B×G×1×(C/G): a softmax over the means of each group's channels."""
         return spatial_mean(x).unflatten(1, (self.groups, 1, -1)).softmax(3)
-
-    def blend(self, a: Tensor, a_shares: Tensor, b: Tensor, b_shares: Tensor) -> Tensor:
-        """For every channel, the sigmoid of its group's weighted sum of a and b."""
-        if not is_eager(a):
-            a_groups, b_groups = (each.flatten(2).unflatten(1, (self.groups, -1)) for each in (a, b))
-            return (a_shares @ a_groups + b_shares @ b_groups).sigmoid().expand_as(a_groups).reshape(a.shape)
-        rows = pixel_rows(a * per_channel(a_shares.flatten(1), a) + b * per_channel(b_shares.flatten(1), b))
-        # One product with blocks of ones sums each group and hands the sum to all its channels.
-        width = self.strip.in_features
-        group = torch.arange(width * math.gcd(self.groups, 8), device=a.device) // width
-        sums = rows.reshape(-1, len(group)) @ (group[:, None] == group).to(rows.dtype)
-        return pixel_map(sums.view(rows.shape).sigmoid().to(a.dtype), a)

@@ -3,12 +3,11 @@
 import math
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ThinConv2d
 from nas_attn.attention.layers import PerBranch, PlaneMask
-from nas_attn.attention.ops import dense, wrap_channels
+from nas_attn.attention.ops import compete, split_channels, wrap_channels
 
 
 def m3att_branch(channels: int, kernel: int, groups: int, depth: int) -> nn.Module:
@@ -41,21 +40,15 @@ class M3Att(nn.Module):
         self.spatial = PlaneMask(7, norm=False) if spatial else None
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = dense(wrap_channels(x, self.extra).permute(0, 2, 3, 1)).chunk(4, 3)
-        branches = [branch(part.permute(0, 3, 1, 2)) for branch, part in zip(self.branches, parts, strict=True)]
-        # (C/4)×H×W×4×B: branches are narrow and maps often small, so only the batch is long enough to vectorise.
-        features = torch.stack([branch.permute(1, 2, 3, 0) for branch in branches], 3)
-        if self.channel is not None or self.spatial is not None:
-            features = features * self.shares(features)
-        y = dense(features).permute(4, 1, 2, 3, 0).flatten(3).permute(0, 3, 1, 2).to(x.dtype)
+        parts = split_channels(wrap_channels(x, self.extra), 4)
+        features = [branch(part) for branch, part in zip(self.branches, parts, strict=True)]
+        gated = self.channel is not None or self.spatial is not None
+        y = compete(*features, score=self.scores if gated else None).to(x.dtype)
         y = y[:, : self.channels] if self.extra else y
         return x + y if self.skip == "add" else x * y if self.skip == "mul" else y.clone()
 
-    def shares(self, features: Tensor) -> Tensor:
-        """A softmax over the branches, which pass through the gates as one batch."""
-        scores = maps = features.flatten(3).permute(3, 0, 1, 2)
+    def scores(self, maps: Tensor) -> Tensor:
+        scores = maps
         if self.channel is not None:
             scores = scores * (self.channel[0](maps, gain=0.5) + self.channel[1](maps, gain=0.5))
-        if self.spatial is not None:
-            scores = scores * self.spatial(maps)
-        return scores.permute(1, 2, 3, 0).unflatten(3, (4, -1)).softmax(3)
+        return scores if self.spatial is None else scores * self.spatial(maps)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ThinConv2d
 from nas_attn.attention.layers import ChannelMLP, NormedLinear, PerBranch, reduced_width
-from nas_attn.attention.ops import dense, is_eager_on_cpu, per_channel, spatial_mean
+from nas_attn.attention.ops import hand_back, join_channels, per_channel, spatial_mean
 
 
 class PyramidSplitAttention(nn.Module):
@@ -29,8 +29,7 @@ class PyramidSplitAttention(nn.Module):
         self.mlp = ChannelMLP(self.width, reduction)
 
     def forward(self, x: Tensor) -> Tensor:
-        branches = [branch(x).contiguous(memory_format=torch.channels_last) for branch in self.branches]
-        features = torch.cat(branches[::-1], 1)
+        features = join_channels(*[branch(x) for branch in self.branches][::-1])
         weights = self.mlp(spatial_mean(features).unflatten(1, (4, -1))).sigmoid().softmax(1).flatten(1)
         if self.channels % 4:
             features, weights = features[:, : self.channels], weights[:, : self.channels]
@@ -112,6 +111,4 @@ class SelectiveKernel(nn.Module):
         near, far = (branch(x) for branch in self.branches)
         logits = self.select(self.reduce(spatial_mean(near) + spatial_mean(far)).relu())
         near_share, far_share = logits.unflatten(1, (2, -1)).softmax(1).unbind(1)
-        y = near * per_channel(near_share, near) + far * per_channel(far_share, far)
-        # On a CPU the branches are always channels-last; hand back the layout that came in.
-        return dense(dense(y.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)) if is_eager_on_cpu(x) and x.stride(1) > 1 else y
+        return hand_back(near * per_channel(near_share, near) + far * per_channel(far_share, far), x)

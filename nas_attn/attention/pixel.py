@@ -37,7 +37,6 @@ class SpatialPixelAttention(nn.Module):
         self.pixel = nn.Linear(size[0] * size[1], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Applying the layer itself would transpose a channels-last map, and its gradient.
         return (self.pixel.weight.expand(x.shape[0], 1, -1) @ pixel_rows(x)).squeeze(1) + self.pixel.bias
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ChannelTaps
 from nas_attn.attention.layers import ChannelMLP, adaptive_kernel
-from nas_attn.attention.ops import per_channel, pixel_map, pixel_rows, spatial_mean, spread
+from nas_attn.attention.ops import maximum, per_channel, pixel_map, pixel_rows, spatial_mean, spread
 
 
 class NoAttention(nn.Identity):
@@ -43,11 +43,7 @@ class ConcurrentSqueezeExcitation(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         channel = per_channel(self.mlp(spatial_mean(x)).sigmoid(), x)
         spatial = spread(pixel_map(self.score(pixel_rows(x)).sigmoid(), x), x)
-        if self.combine == "add":
-            return x * spatial + x * channel
-        # max(a, b) = b + ReLU(a − b), whose gradient is far cheaper.
-        gated = x * spatial
-        return gated + (x * channel - gated).relu()
+        return x * spatial + x * channel if self.combine == "add" else maximum(x * spatial, x * channel)
 
 
 class GatedChannelTransformation(nn.Module):

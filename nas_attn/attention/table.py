@@ -1,6 +1,7 @@
 """The table of attention types. A type's knobs, with their defaults and value types, are its constructor's."""
 
 import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,14 +15,46 @@ from nas_attn.attention import (
     elementwise,
     gather,
     grouped,
-    limits,
     m3att,
     multiscale,
     pixel,
-    relation,
     squeeze,
 )
-from nas_attn.attention.limits import Limit
+
+Knobs = Mapping[str, Any]
+Limit = Callable[[int, int, Knobs], str | None]
+"""From the channels, the pixels and all knobs to the reason why a type cannot serve a site, if there is one."""
+
+# At this length, one float32 table of all pairs takes 512 MB for a batch of 128.
+MOST_PAIRED = 1024
+
+
+def several_pixels(channels: int, pixels: int, knobs: Knobs) -> str | None:
+    return "it compares pixels, and this map has only one" if pixels == 1 else None
+
+
+def several_channels(channels: int, pixels: int, knobs: Knobs) -> str | None:
+    return "it splits the channels in two, and this map has only one" if channels == 1 else None
+
+
+def pixel_pairs(channels: int, pixels: int, knobs: Knobs) -> str | None:
+    if not knobs.get("position", True):
+        return None
+    most = 2 * MOST_PAIRED if knobs.get("subsample") else MOST_PAIRED
+    return _too_many("grows with the square of the pixels", pixels, most) or several_pixels(channels, pixels, knobs)
+
+
+def channel_pairs(channels: int, pixels: int, knobs: Knobs) -> str | None:
+    paired = channels if knobs.get("channel", True) else 0
+    return _too_many("grows with the square of the channels", paired, MOST_PAIRED)
+
+
+def row_and_column_pairs(channels: int, pixels: int, knobs: Knobs) -> str | None:
+    return _too_many("grows with the pixels times the side", pixels, 80 * 80)
+
+
+def _too_many(growth: str, count: int, most: int) -> str | None:
+    return f"its memory {growth}: {count:,} here, and at most {most:,} fit" if count > most else None
 
 
 @dataclass(frozen=True)
@@ -89,7 +122,7 @@ TYPES: dict[str, AttentionType] = {
         gather.SecondOrderPooling,
         "Channel gate from the covariance of the channels",
         "Global Second-order Pooling Convolutional Networks (2019)",
-        (limits.several_pixels,),
+        (several_pixels,),
     ),
     "cbam": AttentionType(
         cbam.CBAM,
@@ -105,7 +138,7 @@ TYPES: dict[str, AttentionType] = {
         cbam.HybridAttention,
         "Channel gate, then separate spatial gates for strong and weak channels",
         "HAM: Hybrid Attention Module in Deep Convolutional Neural Networks for Image Classification (2022)",
-        (limits.several_channels,),
+        (several_channels,),
     ),
     "triplet": AttentionType(
         cbam.TripletAttention,
@@ -126,19 +159,19 @@ TYPES: dict[str, AttentionType] = {
         grouped.ShuffleAttention,
         "Channel gate on half of each group, spatial gate on the rest, then a shuffle",
         "SA-Net: Shuffle Attention for Deep Convolutional Neural Networks (2021)",
-        (limits.several_pixels, limits.several_channels),
+        (several_pixels, several_channels),
     ),
     "ema": AttentionType(
         grouped.EfficientMultiscaleAttention,
         "Spatial gate per group, from strips crossed with a 3×3 convolution",
         "Efficient Multi-Scale Attention Module with Cross-Spatial Learning (2023)",
-        (limits.several_pixels,),
+        (several_pixels,),
     ),
     "simam": AttentionType(
         elementwise.SimAM,
         "Gate without parameters that favours values far from their channel's mean",
         "SimAM: A Simple, Parameter-Free Attention Module for Convolutional Neural Networks (2021)",
-        (limits.several_pixels,),
+        (several_pixels,),
     ),
     "gcsa": AttentionType(
         elementwise.GCSA,
@@ -151,10 +184,10 @@ TYPES: dict[str, AttentionType] = {
         "Residual Attention Network for Image Classification (2017)",
     ),
     "rga": AttentionType(
-        relation.RelationAwareAttention,
+        context.RelationAwareAttention,
         "Pixel gate, then channel gate, from all pairwise affinities",
         "Relation-Aware Global Attention for Person Re-identification (2020)",
-        (limits.pixel_pairs, limits.channel_pairs),
+        (pixel_pairs, channel_pairs),
     ),
     "gc": AttentionType(
         context.GlobalContext,
@@ -165,19 +198,19 @@ TYPES: dict[str, AttentionType] = {
         context.NonLocal,
         "Adds self-attention between pixels",
         "Non-local Neural Networks (2018)",
-        (limits.pixel_pairs,),
+        (pixel_pairs,),
     ),
     "danet": AttentionType(
         context.DualAttention,
         "Adds self-attention between pixels and between channels",
         "Dual Attention Network for Scene Segmentation (2019)",
-        (limits.pixel_pairs, limits.channel_pairs),
+        (pixel_pairs, channel_pairs),
     ),
     "crisscross": AttentionType(
         context.CrissCross,
         "Adds self-attention along each pixel's row and column",
         "CCNet: Criss-Cross Attention for Semantic Segmentation (2019)",
-        (limits.several_pixels, limits.row_and_column_pairs),
+        (several_pixels, row_and_column_pairs),
     ),
     "cpa": AttentionType(
         pixel.ChannelPixelAttention,

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
-from nas_attn.study.shipped import shipped, summary
+from nas_attn.study.loading import shipped, summary
+from nas_attn.tasks import TASKS, named_datasets
 
 
 def _attention() -> str:
@@ -14,20 +15,9 @@ def _attention() -> str:
 
 
 def _models() -> str:
-    from nas_attn.models.origins import BUILT_IN, DETECTORS, knob_defaults
-
-    others = {
-        "torchvision:NAME": "any torchvision classifier, such as torchvision:resnet18",
-        "timm:NAME": "any timm CNN, such as timm:resnet18.a1_in1k",
-        "FILE.py:FUNCTION": "your own; its keyword arguments are knobs",
-    }
-    return _rows([*((name, _knobs(knob_defaults(name))) for name in BUILT_IN | DETECTORS), *others.items()])
-
-
-def _datasets() -> str:
-    from nas_attn.data.settings import BUILT_IN
-
-    return _rows(BUILT_IN.items())
+    sources = (source for info in TASKS.values() for source in info.load().factory_type.sources)
+    listed = {name: about for source in sources for name, about in source.listing().items()}
+    return _rows((name, about if isinstance(about, str) else _knobs(about)) for name, about in listed.items())
 
 
 def _files(kind: Literal["studies", "search_spaces"]) -> str:
@@ -45,7 +35,7 @@ def _rows(rows: Iterable[tuple[str, str]]) -> str:
 LISTS: dict[str, Callable[[], str]] = {
     "attention": _attention,
     "models": _models,
-    "datasets": _datasets,
+    "datasets": lambda: _rows(named_datasets().items()),
     "spaces": lambda: _files("search_spaces"),
     "studies": lambda: _files("studies"),
 }

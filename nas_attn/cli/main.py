@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ from typing import Annotated, Literal, NoReturn
 
 import typer
 
-from nas_attn.cli import export
 from nas_attn.errors import StudyError, UserError
 
 app = typer.Typer(
@@ -21,11 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(export.app)
 
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a shipped name such as quickstart.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The study folder; the report goes inside it.")]
+NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one that this command wrote before.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a setting.")]
 
 
@@ -93,7 +93,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page."""
     from nas_attn.analysis.study import open_study
-    from nas_attn.driver.destination import default_report
+    from nas_attn.report.destination import default_report
     from nas_attn.report.page import write_report
 
     studies = [open_study(folder) for folder in folders]
@@ -119,6 +119,37 @@ def train(
     print(
         summary(commands.train(study, architecture, out, parse_overrides(overrides or ()), seeds, with_validation), out)
     )
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: NewFolder,
+    pick: Annotated[str, typer.Option(help="recommended, efficiency, accuracy, front, or an id.")] = "recommended",
+    min_accuracy: Annotated[str | None, typer.Option(metavar="PERCENT", help="The mean on validation.")] = None,
+    max_params: Annotated[str | None, typer.Option(metavar="N", help="Such as 300k or 1.5M.")] = None,
+    max_macs: Annotated[str | None, typer.Option(metavar="N", help="Such as 40M.")] = None,
+    study: Annotated[str | None, typer.Option(metavar="FILE", help="Says where the data and code are now.")] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="FORMAT", help="Leave out onnx or pt2.")] = None,
+) -> None:
+    """Write a trained network as model.py, ONNX and .pt2."""
+    from nas_attn.export.writer import write_export
+
+    limits = {"min_accuracy": min_accuracy, "max_params": max_params, "max_macs": max_macs}
+    for each in write_export(folder, out, pick, **limits, study_file=study, skip=skip or (), progress=True):
+        checked = f"Reloaded and compared with the trained model: {', '.join(each.differences)}."
+        print("\n  ".join([f"Exported {each.id} to {each.folder}", *each.summary, checked]))
+
+
+@app.command()
+def logs(folder: Folder, out: NewFolder) -> None:
+    """Write the runs for optuna-dashboard and TensorBoard."""
+    from nas_attn.analysis.study import open_study
+    from nas_attn.export.logs import EVENTS, JOURNAL, write_logs
+
+    write_logs(open_study(folder), out)
+    print(shlex.join(["optuna-dashboard", str(out.absolute() / JOURNAL)]))
+    print(shlex.join(["tensorboard", "--logdir", str(out.absolute() / EVENTS)]))
 
 
 @app.command("list")

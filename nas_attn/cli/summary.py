@@ -6,7 +6,7 @@ from pathlib import Path
 from nas_attn.analysis.confirmation import rounds
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import answer, duration, export_command, one_line
-from nas_attn.driver.destination import Destination
+from nas_attn.report.destination import Destination
 from nas_attn.report.formats import aligned, brief
 from nas_attn.study.folder import is_running
 
@@ -26,12 +26,12 @@ def summary(study: Study, out: Path | None) -> str:
 
 def progress(study: Study) -> str:
     history, running = study.history, is_running(study.folder)
-    search = history.study["settings"]["search"]
+    search = history.study.settings.search
     lines = [f"{one_line(study.name)}: {'running' if running else 'not running'}, {duration(history.elapsed)} spent"]
-    lines[0] += f" of {duration(search['time'])}" if search["time"] else ""
-    planned = {"search": history.study["trials"], "confirm": _confirmation_runs(study)}
+    lines[0] += f" of {duration(search.time)}" if search.time else ""
+    planned = {"search": history.study.trials, "confirm": _confirmation_runs(study)}
     for phase in ("baseline", "search", "confirm", "train"):
-        statuses = Counter(run["status"] for run in history.runs.values() if run["phase"] == phase)
+        statuses = Counter(run.status for run in history.runs.values() if run.phase == phase)
         if statuses or planned.get(phase):
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "none started"
             lines.append(f"  {phase}: {counts}" + (f" ({planned[phase]} planned)" if planned.get(phase) else ""))
@@ -39,7 +39,7 @@ def progress(study: Study) -> str:
 
 
 def _confirmation_runs(study: Study) -> int:
-    return len({(name, seed) for each in rounds(study.history) for name in each.runs for seed in each.record["seeds"]})
+    return len({(name, seed) for each in rounds(study.history) for name in each.runs for seed in each.record.seeds})
 
 
 def _front(study: Study) -> str:

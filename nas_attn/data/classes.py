@@ -8,9 +8,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from nas_attn.data.listing import some
 from nas_attn.data.settings import DataSettings
-from nas_attn.errors import UserError
+from nas_attn.errors import UserError, some
 
 NUMBER = re.compile(r"-?\d{1,18}([.,]0+|(\.\d{1,18})?[eE]\+\d\d?)?")
 CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f]")

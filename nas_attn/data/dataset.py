@@ -22,7 +22,7 @@ class Split:
     """Images in an order that mixes the classes and does not depend on their names."""
 
     images: np.ndarray  # N×H×W×C, read-only and memory-mapped; uint8, or float32 for arrays that are not 8-bit
-    labels: np.ndarray  # int64 indices into Dataset.classes; for detection, see `nas_attn.data.boxes`
+    labels: np.ndarray  # one row for each image, as its task defines them
 
     def __len__(self) -> int:
         return len(self.labels)

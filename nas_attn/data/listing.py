@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +17,13 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "testset"), TEST),
 }
 
+# Formats that Pillow opens only with a plug-in are listed too, so that they are named as unreadable.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif"),
+)
+CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+
 
 class Indexed(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
@@ -25,7 +32,7 @@ class Indexed(Protocol):
 @dataclass
 class Listing:
     images: Indexed  # paths (a list of str), H×W×C arrays or Pillow images
-    labels: Indexed  # class names, or annotations for detection
+    labels: Indexed  # as the task's reader gives them
     splits: Sequence[int]  # TRAIN wherever the source does not say
     name: Callable[[int], str]  # how a note refers to an image
     groups: Sequence[str] | None = None  # "" for an image in no group
@@ -75,10 +82,26 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def some(names: Iterable[str], limit: int = 10) -> str:
-    listed = list(names)
-    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
+def walk(root: str) -> Iterator[tuple[str, ...]]:
+    """The parts of the relative path of each visible file. Links are followed, except back to a folder above."""
+    pending: list[tuple[str, tuple[str, ...], frozenset[Path]]] = [(root, (), frozenset())]
+    while pending:
+        folder, parts, above = pending.pop()
+        real = Path(folder).resolve()
+        if real in above:
+            continue
+        with os.scandir(folder) as found:
+            entries = sorted(found, key=lambda entry: entry.name)
+        folders = []
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+                continue
+            if entry.is_dir():
+                folders.append((entry.path, (*parts, entry.name), above | {real}))
+            elif entry.is_file() or entry.is_symlink():
+                yield (*parts, entry.name)
+        pending += reversed(folders)

@@ -1,31 +1,30 @@
-"""From a study's `data` section to a `Dataset`."""
+"""From a source that a task has found to a `Dataset`: from the cache, or written there a few megabytes at a time."""
 
 import hashlib
+import json
 import os
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from nas_attn.data import cache
-from nas_attn.data.build import Select, build
-from nas_attn.data.dataset import Dataset
-from nas_attn.data.listing import Source
-from nas_attn.data.selection import select
-from nas_attn.data.settings import BUILT_IN, VOC2007, DataSettings
-from nas_attn.errors import UserError, unknown
-from nas_attn.usercode import is_reference
+from nas_attn.data.dataset import MANIFEST, SPLITS, Dataset, array_path
+from nas_attn.data.listing import Listing, Source
+from nas_attn.data.scan import ImageFormat, Scan, decode_all, scan_all
+from nas_attn.data.settings import FOR_SOME_SOURCES, DataSettings
+from nas_attn.data.splits import Selection
+from nas_attn.errors import UserError, counted, some
 
 # Raise this when the same source would be prepared differently, so that older entries are not reused.
 VERSION = 1
-READERS = {".csv": "table", ".tsv": "table", ".txt": "table", ".npz": "arrays"}
 
-
-def prepare(settings: DataSettings, *, progress: bool = True) -> Dataset:
-    """Images with one class each."""
-    return cached_or_built(_find(settings), select, settings, progress)
+Select = Callable[[Listing, Scan, ImageFormat, DataSettings], Selection]
+CHUNK_BYTES = 1 << 20
 
 
 def cached_or_built(source: Source, choose: Select, settings: DataSettings, progress: bool) -> Dataset:
@@ -49,49 +48,11 @@ def cached_or_built(source: Source, choose: Select, settings: DataSettings, prog
         ) from error
 
 
-def _find(settings: DataSettings) -> Source:
-    path = Path(settings.source)
-    if settings.source == VOC2007 or (path.is_file() and path.suffix.lower() in (".json", ".yaml", ".yml")):
-        raise UserError(f"data.source: {settings.source} can only hold boxes; add `task: detection` to the study")
-    if settings.source in BUILT_IN:
-        reader = "named"
-    elif is_reference(settings.source):
-        reader = "function"
-    elif path.is_dir():
-        reader = "folder"
-    elif path.is_file() and path.suffix.lower() in READERS:
-        reader = READERS[path.suffix.lower()]
-    elif path.exists():
-        raise UserError(
-            f"data.source: {path} is not a folder, a .csv file, an .npz file or file.py:function. "
-            "Unpack an archive, save a spreadsheet as CSV, or add the function's name."
-        )
-    elif path.suffix:
-        raise UserError(f"data.source: {path} does not exist")
-    else:
-        raise UserError(
-            f"data.source: there is no folder {path}, and it is an {unknown('data set', path.name, BUILT_IN)}"
-        )
-    refuse_idle_settings(settings, reader)
-    try:
-        return import_module(f"nas_attn.data.readers.{reader}").find(settings)
-    except OSError as error:
-        raise UserError(f"data.source: {error}") from error
-
-
-def refuse_idle_settings(settings: DataSettings, reader: str) -> None:
+def refuse_idle_settings(settings: DataSettings, used: Collection[str]) -> None:
     """Ignoring `group_column` on a folder, say, would let the user believe that groups are kept together."""
-    of_tables = ("path_column", "label_column", "split_column", "group_column")
-    for keys, readers, kind in (
-        (of_tables, ("table",), "a CSV file"),
-        (("encoding",), ("table", "boxes"), "a CSV file or YOLO's text files"),
-        (("root",), ("named", "table", "boxes"), "a named data set, a CSV file or detection"),
-        (("format",), ("boxes",), "detection"),
-        (("layout",), ("arrays", "function"), "arrays or tensors"),
-    ):
-        for key in keys:
-            if getattr(settings, key) is not None and reader not in readers:
-                raise UserError(f"data.{key} applies only to {kind}, not to {settings.source}; remove it")
+    for key, kind in FOR_SOME_SOURCES.items():
+        if getattr(settings, key) is not None and key not in used:
+            raise UserError(f"data.{key} applies only to {kind}, not to {settings.source}; remove it")
 
 
 def _stamp(files: list[str]) -> str:
@@ -117,3 +78,112 @@ def _bars(shown: bool) -> Progress:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     return Progress(*columns, console=console, disable=not shown, transient=console.is_terminal, redirect_stdout=False)
+
+
+def build(listing: Listing, select: Select, settings: DataSettings, folder: Path, progress: Progress) -> dict[str, Any]:
+    """Fill `folder` and return its manifest."""
+    spool = folder.with_name("spool")
+    # Duplicates are found among all images, but a subset of a huge source should not need the disk for all of it.
+    spool_all = settings.max_train is None
+    image_format, scan = scan_all(listing, settings, spool if spool_all else None, progress)
+    selection = select(listing, scan, image_format, settings)
+    records = selection.indices
+    if not spool_all:
+        wanted = np.sort(np.concatenate(list(records.values())))
+        if decode_all(listing.images, wanted.tolist(), image_format, spool, progress).failures:
+            raise UserError(f"{settings.source} changed while it was being read; run the command again")
+        records = {name: np.searchsorted(wanted, indices) for name, indices in records.items()}
+
+    manifest: dict[str, Any] = {
+        "classes": selection.classes,
+        "shape": [image_format.channels, *image_format.size],
+        "mirror": listing.mirror,
+        "resize": image_format.resize,
+        "levels": image_format.levels,
+    }
+    fingerprint = hashlib.sha256(
+        json.dumps([manifest, image_format.dtype, [len(records[name]) for name in SPLITS]]).encode()
+    )
+    moments = Moments(image_format.channels)
+    task = progress.add_task("Writing the cache", total=sum(map(len, records.values())))
+    folder.mkdir()
+    for name in SPLITS:
+        np.save(array_path(folder, name, "labels"), selection.labels[name])
+        fingerprint.update(selection.labels[name].tobytes())
+        with array_path(folder, name, "images").open("wb") as out:
+            shape = (len(records[name]), *image_format.shape)
+            header = {"descr": np.dtype(image_format.dtype).str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(out, header)
+            for chunk in _read(spool, records[name], image_format):
+                out.write(chunk)
+                fingerprint.update(chunk)
+                if name == "train":
+                    moments.add(np.frombuffer(chunk, image_format.dtype))
+                progress.advance(task, len(chunk) // image_format.image_bytes)
+            out.flush()
+            os.fsync(out.fileno())  # after a power cut, a file of the right length could otherwise hold zeros
+    manifest |= {
+        "mean": moments.mean.tolist(),
+        "std": moments.std.tolist(),
+        "fingerprint": fingerprint.hexdigest()[:20],
+        "notes": [*listing.notes, *_decoding_notes(listing, scan, image_format), *selection.notes],
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
+    return manifest
+
+
+def _read(spool: Path, records: np.ndarray, image_format: ImageFormat) -> Iterator[bytes]:
+    size = image_format.image_bytes
+    step = max(1, CHUNK_BYTES // size)
+    with spool.open("rb", buffering=0) as file:
+        for start in range(0, len(records), step):
+            images = []
+            for record in records[start : start + step].tolist():
+                file.seek(record * size)
+                images.append(file.read(size))
+            yield b"".join(images)
+
+
+class Moments:
+    """Mean and standard deviation per channel, merged chunk by chunk so that a large offset costs no precision."""
+
+    def __init__(self, channels: int) -> None:
+        self.count, self.mean, self.squares = 0, np.zeros(channels), np.zeros(channels)
+
+    def add(self, pixels: np.ndarray) -> None:
+        planes = np.array(pixels.reshape(-1, len(self.mean)).T, np.float64, order="C")
+        count, mean = planes.shape[1], planes.mean(axis=1)
+        planes -= mean[:, None]
+        shift, weight = mean - self.mean, count / (self.count + count)
+        self.squares += np.einsum("ij,ij->i", planes, planes) + shift**2 * self.count * weight
+        self.mean += shift * weight
+        self.count += count
+
+    @property
+    def std(self) -> np.ndarray:
+        """1 for a constant channel, so that it can be divided by."""
+        std = np.sqrt(self.squares / self.count)
+        return np.where(std > 1e-9 * np.abs(self.mean), std, 1.0)
+
+
+def _decoding_notes(listing: Listing, scan: Scan, image_format: ImageFormat) -> list[str]:
+    notes = []
+    if scan.failures:
+        reasons = some((f"{listing.name(index)} ({why})" for index, why in scan.failures.items()), 30)
+        notes.append(f"Left out {counted(len(scan.failures), 'unreadable image')}: {reasons}.")
+    if any(traits.levels for traits in scan.seen):
+        notes.append(
+            f"Images of more than 8 bits are scaled from {image_format.levels[0]}..{image_format.levels[1]} to 0..255. "
+            "Arrays in an .npz file keep every level."
+        )
+    height, width = image_format.size
+    aspect = height / width
+    halved = sum(
+        count for traits, count in scan.seen.items() if not 0.5 <= traits.size[0] / traits.size[1] / aspect <= 2
+    )
+    if image_format.resize == "crop" and halved:
+        notes.append(
+            f"Cropping to {height}×{width} cuts away more than half of {counted(halved, 'image')}. "
+            "Set data.resize to pad or stretch to keep everything."
+        )
+    return notes

@@ -7,21 +7,17 @@ from pydantic import Field, model_validator
 from nas_attn.errors import UserError
 from nas_attn.section import Section
 
-SAMPLE = "fashion-mnist-sample"
-VOC2007 = "voc2007"
-BUILT_IN: dict[str, str] = {
-    SAMPLE: "13,000 Fashion-MNIST images inside the package: 28×28 grey, 10 classes, no download",
-    "fashion-mnist": "70,000 images of clothing: 28×28 grey, 10 classes",
-    "cifar10": "60,000 photographs: 32×32 colour, 10 classes",
-    "cifar100": "60,000 photographs: 32×32 colour, 100 classes",
-    "stl10": "13,000 labelled photographs: 96×96 colour, 10 classes",
-    "tiny-imagenet": "110,000 labelled photographs: 64×64 colour, 200 classes",
-    VOC2007: "9,963 photographs with boxes, for detection: 20 classes",
-}
-
 Side = Annotated[int, Field(ge=1, le=8192)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
+
+FOR_SOME_SOURCES = {
+    **dict.fromkeys(("path_column", "label_column", "split_column", "group_column"), "a CSV file"),
+    "encoding": "a CSV file or YOLO's text files",
+    "root": "a named data set, a CSV file or detection",
+    "format": "detection",
+    "layout": "arrays or tensors",
+}
 
 
 class DataSettings(Section):

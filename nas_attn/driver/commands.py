@@ -11,27 +11,28 @@ from typing import Any
 
 from nas_attn.analysis.confirmation import finished_rounds
 from nas_attn.analysis.study import Study, open_study
-from nas_attn.driver.destination import Destination
 from nas_attn.driver.progress import showing
 from nas_attn.driver.setup import Setup, open_ledger, set_up
 from nas_attn.errors import StudyError, UserError
+from nas_attn.guest import as_guest
+from nas_attn.report.destination import Destination
 from nas_attn.report.page import write_report
+from nas_attn.runners.interface import Runner
 from nas_attn.runners.local import LocalRunner, local_device
-from nas_attn.search.books import Books
-from nas_attn.search.course import Stopwatch, phases
-from nas_attn.search.finalists import candidate_architecture
-from nas_attn.search.phase import Phase
-from nas_attn.search.retraining import Retraining
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.spec import SpaceSpec
-from nas_attn.study.folder import FolderStore, claim
-from nas_attn.study.job import Queue
+from nas_attn.strategy.confirmation import Retraining, candidate_architecture
+from nas_attn.strategy.phases import phases
+from nas_attn.strategy.search import Phase, Search
+from nas_attn.study.folder import FolderStore, claim, recorded_settings
 from nas_attn.study.loading import StudySource, load_settings
+from nas_attn.study.records import Clock, Command
 from nas_attn.study.settings import Constraints
 
 log = logging.getLogger(__name__)
 
 
+@as_guest()
 def search(
     study: StudySource, out: str | Path | None = None, overrides: Mapping[str, Any] | None = None, progress: bool = True
 ) -> Study:
@@ -40,12 +41,13 @@ def search(
     `study` is a file, a shipped name or a dict, and `overrides` maps dotted keys such as "search.trials" to values.
     """
     started = time.monotonic()
-    settings = load_settings(study, overrides)
-    destination = Destination.of(settings.name, out)
+    destination = Destination.of(load_settings(study, overrides).name, out)
+    settings = load_settings(study, overrides, recorded_settings(destination.folder))
     with set_up(settings, study, progress) as setup:
         return _conduct(setup, destination, "search", "train", phases, setup.space.largest(), started, progress)
 
 
+@as_guest()
 def train(
     study: StudySource,
     architecture: str | Path | Mapping[str, Any] | None = None,
@@ -60,7 +62,9 @@ def train(
     if seeds < 1:
         raise UserError("seeds must be at least 1")
     chosen = dict(architecture) if isinstance(architecture, Mapping) else architecture or {}
-    settings = load_settings(study, {**(overrides or {}), "candidates": [chosen]})
+    overrides = {**(overrides or {}), "candidates": [chosen]}
+    destination = Destination.of(f"{load_settings(study, overrides).name}-train", out)
+    settings = load_settings(study, overrides, recorded_settings(destination.folder))
     if with_validation and settings.training.function:
         raise UserError("training.function reads its own data, so it cannot be told to add the validation split")
     is_remote = settings.cluster.address or os.environ.get("RAY_ADDRESS")
@@ -73,77 +77,57 @@ def train(
             "cluster": settings.cluster.model_copy(update={} if is_remote or seeds > 1 else {"runner": "local"}),
         }
     )
-    destination = Destination.of(f"{settings.name}-train", out)
     with set_up(settings, study, progress) as setup:
         network = candidate_architecture(settings.candidates[0], setup.space)
 
-        def course(books: Books, _: Stopwatch) -> list[Phase]:
-            drawn = [books.seed("train", number) for number in range(seeds)]
-            return [Retraining(books, "train", [books.register(network, "candidate")], drawn)]
+        def training(sitting: Search) -> list[Phase]:
+            drawn = [sitting.seed("train", number) for number in range(seeds)]
+            return [Retraining(sitting, "train", [sitting.register(network, "candidate")], drawn)]
 
         train_on = "train+val" if with_validation else "train"
-        return _conduct(setup, destination, "train", train_on, course, network, started, progress)
+        return _conduct(setup, destination, "train", train_on, training, network, started, progress)
 
 
 def _conduct(
     setup: Setup,
     destination: Destination,
-    command: str,
+    command: Command,
     train_on: str,
-    course: Callable[[Books, Stopwatch], Iterable[Phase]],
+    phases_of: Callable[[Search], Iterable[Phase]],
     largest: Architecture,
     started: float,
     progress: bool,
 ) -> Study:
     folder = destination.folder.resolve()
     with claim(folder), ExitStack() as stack:
-        books = Books(setup.settings, setup.space, open_ledger(setup, folder, command, train_on), folder)
-        books.count_start_up(time.monotonic() - started)
+        # The runner starts when it is first needed, so that a finished study starts no Ray.
+        runner = cache(lambda: stack.enter_context(open_runner(setup, folder, largest)))
+        sitting = Search(setup.settings, setup.space, open_ledger(setup, folder, command, train_on), runner, folder)
+        sitting.count_start_up(time.monotonic() - started)
         for note in setup.notes:
             log.warning("%s", note)
-        runner = _OnDemand(lambda: stack.enter_context(_runner(setup, folder, largest)))
-        books.slots = runner.slots
-        for phase in course(books, runner):
+        for phase in phases_of(sitting):
             if phase.runs_left != 0 and not phase.out_of_time:
-                with showing(books, Study(folder, books.history), phase, progress):
-                    runner.run(phase)
-        _account_for_time(books)
+                with showing(sitting, Study(folder, sitting.history), phase, progress):
+                    runner().run(phase)
+        _account_for_time(sitting)
         study = open_study(destination.folder)
         write_report([study], destination.report)
         return study
 
 
-def _account_for_time(books: Books) -> None:
-    if books.time_left <= 0:
-        books.ledger.append("clock", elapsed=round(books.elapsed, 3))
-        if not books.has_complete_run:
+def _account_for_time(sitting: Search) -> None:
+    if sitting.time_left <= 0:
+        sitting.ledger.append(Clock(round(sitting.elapsed, 3)))
+        if not sitting.has_complete_run:
             raise StudyError("search.time ran out before any run had completed; raise it and run the command again")
-        if len(finished_rounds(books.history)) < len(books.history.rounds):
+        if len(finished_rounds(sitting.history)) < len(sitting.history.rounds):
             log.warning("search.time ran out during confirmation. Raise it and run the command again to finish.")
 
 
-def _runner(setup: Setup, folder: Path, largest: Architecture) -> AbstractContextManager[Any]:
+def open_runner(setup: Setup, folder: Path, largest: Architecture) -> AbstractContextManager[Runner]:
     if setup.settings.cluster.runner == "local":
-        return nullcontext(LocalRunner(setup.workbench(local_device(setup.settings.cluster)), FolderStore(folder)))
+        return nullcontext(LocalRunner(setup.worker(local_device(setup.settings.cluster)), FolderStore(folder)))
     from nas_attn.runners.ray_tune import ray_runner  # importing Ray takes seconds
 
-    return ray_runner(setup.workbench("cpu"), folder, largest, setup.space.catalog.counts(largest))
-
-
-class _OnDemand:
-    """A runner that starts when it is first needed, so that a finished study starts no Ray."""
-
-    def __init__(self, start: Callable[[], Any]) -> None:
-        self._started = cache(start)
-
-    def slots(self) -> int:
-        return self._started().slots()
-
-    def run(self, queue: Queue) -> None:
-        self._started().run(queue)
-
-    def latency_parts(self) -> dict[str, Any]:
-        return self._started().latency_parts()
-
-    def latencies(self, architectures: list[Architecture]) -> list[float]:
-        return self._started().latencies(architectures)
+    return ray_runner(setup.worker("cpu"), folder, largest, setup.space.catalog.counts(largest))

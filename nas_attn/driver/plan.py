@@ -7,20 +7,22 @@ from typing import Any
 
 import torch
 
-from nas_attn.analysis.verdicts import TYPICAL_DISAGREEMENT, smallest_effect
+from nas_attn.analysis.confirmation import TYPICAL_DISAGREEMENT, smallest_effect
 from nas_attn.analysis.wording import amount, duration
 from nas_attn.driver.setup import Setup, set_up
 from nas_attn.errors import UserError
-from nas_attn.models.threads import threads
-from nas_attn.search.baselines import baselines
-from nas_attn.search.finalists import most_confirmation_runs
+from nas_attn.guest import as_guest, threads
+from nas_attn.runners.measuring import rehearse
+from nas_attn.strategy.confirmation import most_confirmation_runs
+from nas_attn.strategy.exploration import baselines
 from nas_attn.study.loading import StudySource, load_settings
-from nas_attn.study.measuring import rehearse
+from nas_attn.tasks import TASKS
 
 _CLASSES_SHOWN = 12
 _REHEARSAL_MACS = 1.7e10
 
 
+@as_guest()
 def plan(study: StudySource, overrides: Mapping[str, Any] | None = None, progress: bool = True) -> str:
     """The data, the sites, the size and cost range of the space, and the expected time, as text."""
     with set_up(load_settings(study, overrides), study, progress) as setup:
@@ -41,7 +43,7 @@ def _data(setup: Setup) -> Iterator[str]:
     yield f"{setup.settings.data.source}: {sizes} images of {'×'.join(map(str, dataset.shape))}"
     more = ", ..." * (len(dataset.classes) > _CLASSES_SHOWN)
     yield f"{len(dataset.classes)} classes: {', '.join(dataset.classes[:_CLASSES_SHOWN])}{more}"
-    if setup.settings.task != "classification":
+    if not TASKS[setup.settings.task].load().counts_right_images:
         return
     images = len(dataset.splits["test"])
     effect = smallest_effect(images, confirm.finalists + len(setup.settings.candidates))
@@ -89,10 +91,10 @@ def _runs(setup: Setup) -> Iterator[str]:
         images = max(int(_REHEARSAL_MACS / setup.space.catalog.base.counts[1]), 2)
         smaller = recipe.model_copy(update={"batch_size": min(recipe.batch_size, images), "accumulate": 1})
         setup = replace(setup, settings=settings.model_copy(update={"training": smaller}))
-    workbench = setup.workbench("cuda" if on_gpu else "cpu")
+    worker = setup.worker("cuda" if on_gpu else "cpu")
     try:
         with threads(1):
-            seconds = rehearse(workbench, setup.space.catalog.base.architecture({}), steps=6, seconds=1)
+            seconds = rehearse(worker, setup.space.catalog.base.architecture({}), steps=6, seconds=1)
     except Exception as error:
         raise UserError(f"training the plain backbone fails: {type(error).__name__}: {error}") from error
     count, unit = (torch.cuda.device_count(), "GPU") if on_gpu else (torch.get_num_threads(), "core")

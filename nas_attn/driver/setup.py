@@ -1,28 +1,27 @@
 """Everything that is settled, and can be refused, before the first run."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from nas_attn import usercode
 from nas_attn.data.dataset import Dataset
 from nas_attn.errors import UserError
-from nas_attn.models.threads import threads
-from nas_attn.search.course import check_satisfiable
-from nas_attn.search.finalists import candidate_architecture
-from nas_attn.search.halving import rungs
+from nas_attn.guest import threads
+from nas_attn.runners.worker import Worker, make_factory, make_space, normalisation
 from nas_attn.space.space import Space
-from nas_attn.study.identity import differences, identity, user_files
-from nas_attn.study.ledger import FORMAT, Ledger
+from nas_attn.strategy.confirmation import candidate_architecture
+from nas_attn.strategy.exploration import rungs
+from nas_attn.strategy.phases import check_satisfiable
+from nas_attn.study.folder import Ledger, has_progress
+from nas_attn.study.identity import differences, identity, recorded_identity, user_files, versions
 from nas_attn.study.loading import StudySource, describe
+from nas_attn.study.records import Command, DataSummary, StudyRecord
 from nas_attn.study.settings import Settings
-from nas_attn.study.tasks import TASKS
-from nas_attn.study.versions import versions
-from nas_attn.study.workbench import Workbench, make_factory, make_space, normalisation
+from nas_attn.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +33,8 @@ class Setup:
     dataset: Dataset
     space: Space
 
-    def workbench(self, device: str) -> Workbench:
-        return Workbench(self.settings, self.dataset, device, self.space.catalog.factory)
+    def worker(self, device: str) -> Worker:
+        return Worker(self.settings, self.dataset, device, self.space.catalog.factory)
 
     @property
     def notes(self) -> list[str]:
@@ -61,9 +60,12 @@ def set_up(settings: Settings, study: StudySource, progress: bool) -> Iterator[S
 
 
 def _set_up(settings: Settings, progress: bool) -> Setup:
-    dataset = TASKS[settings.task].prepare(settings.data, progress=progress)
-    recipe = TASKS[settings.task].recipe(settings, dataset)
-    if recipe.freeze and not settings.model.fine_tunes:
+    task, fine_tunes = TASKS[settings.task].load(), settings.model.fine_tunes
+    dataset = task.prepare(settings.data, progress=progress)
+    recipe = settings.training.resolved(
+        fine_tunes, task.recipe_defaults(fine_tunes, dataset.mirror, min(dataset.shape[1:]))
+    )
+    if recipe.freeze and not fine_tunes:
         raise UserError("training.freeze would keep random weights; set model.pretrained or model.checkpoint")
     if len(dataset.splits["train"]) < 2:
         raise UserError("data: training needs at least 2 images")
@@ -75,54 +77,44 @@ def _set_up(settings: Settings, progress: bool) -> Setup:
     check_satisfiable(setup.space)
     for candidate in settings.candidates:
         candidate_architecture(candidate, setup.space)
-    setup.workbench("cpu")  # loads the user's loss, metric and transform
+    setup.worker("cpu")  # loads the user's loss, metric and transform
     return setup
 
 
-def open_ledger(setup: Setup, folder: Path, command: str, train_on: str = "train") -> Ledger:
+def open_ledger(setup: Setup, folder: Path, command: Command, train_on: str = "train") -> Ledger:
     """The folder's ledger, with these settings recorded, unless they would make its runs incomparable."""
     settings, dataset = setup.settings, setup.dataset
     stops_early = settings.search.early_stopping and command == "search" and not settings.training.function
-    same: Mapping[str, Any] = identity(settings, dataset.fingerprint) | {
+    same = identity(settings, dataset.fingerprint) | {
         "command": command,
         "trained on": train_on,
         "search.early_stopping": stops_early,
     }
     ledger = Ledger(folder)
     history = ledger.history
-    if any(run["status"] == "complete" for run in history.runs.values()) or any(
-        folder.glob("checkpoints/*.safetensors")
-    ):
-        if changes := list(differences(history.study.get("identity"), same)):
+    if has_progress(history, folder):
+        if changes := list(differences(recorded_identity(history.study), same)):
             raise UserError(
                 f"{folder} holds runs that could not be compared with new ones: {'; '.join(changes[:5])}. "
                 "Undo the change to continue that study, or name a new folder with --out."
             )
-        for change in differences(history.study["versions"], versions()):
+        for change in differences(history.study.versions, versions()):
             log.warning("Since this study began, %s.", change)
     else:
-        ledger.restart()  # nothing was achieved, and whatever made the runs fail may have been fixed
+        ledger.restart()
     mean, std = normalisation(setup.space.catalog.factory, dataset)
-    ledger.append(
-        "study",
-        format=FORMAT,
+    images = {name: len(split) for name, split in dataset.splits.items()}
+    record = StudyRecord(
+        settings,
+        DataSummary(dataset.classes, dataset.shape, images, dataset.fingerprint, dataset.preprocessing, mean, std),
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         command=command,
-        settings=settings.model_dump(mode="json"),
         identity=same,
         versions=versions(),
-        data={
-            "classes": dataset.classes,
-            "shape": dataset.shape,
-            "images": {name: len(split) for name, split in dataset.splits.items()},
-            "fingerprint": dataset.fingerprint,
-            "preprocessing": dataset.preprocessing,
-            "mean": mean,
-            "std": std,
-        },
         notes=setup.notes,
         rungs=rungs(settings.training.epochs) if stops_early else [],
         train_on=train_on,
         trials=settings.search.most_trials if command == "search" else None,
     )
+    ledger.append(record)
     return ledger

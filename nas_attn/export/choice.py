@@ -62,13 +62,13 @@ def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
         table = table[table["id"] == recommendation.id]
         remarks = [_recommendation_remark(study, recommendation.conclusive)]
     elif rule == "front":
-        if objectives := [name for name in study.history.study["settings"]["objectives"] if table[name].notna().all()]:
+        if objectives := [name for name in study.history.study.settings.objectives if table[name].notna().all()]:
             table = table[pareto_ranks(table, objectives) == 0]
         table = table.sort_values([study.cost, "params"])
     elif rule in RULES:
         table = table.sort_values(rule, ascending=False, kind="stable")[:1]
         remarks = [f"It has the highest {rule} on validation, so that figure is optimistic."]
-    if study.history.study["command"] == "train":
+    if study.history.study.command == "train":
         return [Choice(row, []) for _, row in table.iterrows()]
     return [Choice(row, remarks + _evidence(row)) for _, row in table.iterrows()]
 
@@ -83,7 +83,7 @@ def _named(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
 
 
 def _recommendation_remark(study: Study, conclusive: bool) -> str:
-    near = f"shown to be within {study.history.study['settings']['confirm']['tolerance']:g} points of the best"
+    near = f"shown to be within {study.history.study.settings.confirm.tolerance:g} points of the best"
     if conclusive:
         return f"It is the cheapest network {near}."
     return f"This pick is inconclusive: it is the best estimate, and no network is {near}."

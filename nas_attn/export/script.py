@@ -1,22 +1,23 @@
 """Writing model.py, and the user's files that it loads."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from nas_attn import usercode
+from nas_attn import attention
+from nas_attn.codegen.own_code import Script
+from nas_attn.codegen.slicing import call, literal
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.decode import load_image
-from nas_attn.export.editing import literal
-from nas_attn.export.network import attention_lines
-from nas_attn.export.own_code import OwnCode
-from nas_attn.export.slicing import Slice
-from nas_attn.export.tasks import KINDS
 from nas_attn.export.trained import Trained
+from nas_attn.models.factory import Factory
+from nas_attn.models.insertion import AttentionSlot, attach, in_attachment_order, resolve, slot_name, split
 from nas_attn.models.trace import tensors_in
-from nas_attn.study.workbench import Workbench, normalisation
+from nas_attn.runners.worker import Worker, normalisation
+from nas_attn.space.architecture import Architecture
 
 _IMPORTS = """
 import sys
@@ -81,21 +82,19 @@ def holds_pictures(dataset: Dataset) -> bool:
     return dataset.shape[0] in (1, 3) and dataset.splits["val"].images.dtype == "uint8"
 
 
-def write_script(folder: Path, trained: Trained, bench: Workbench) -> None:
-    settings, dataset, kind = bench.settings, bench.data.dataset, KINDS[bench.settings.task]
-    code = Slice()
+def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
+    dataset, task, factory, architecture = worker.data.dataset, worker.task, worker.factory, trained.architecture
+    code = Script([*worker.settings.plugins, *factory.source.files])
     code.require(_IMPORTS)
-    model_file = (
-        [usercode.split_reference(settings.model.name)[0]] if usercode.is_reference(settings.model.name) else []
-    )
-    own = OwnCode([*settings.plugins, *model_file], code)
-    parts = (bench.factory, trained.architecture, trained.model, code, own)
-    network = [*kind.backbone(*parts), *attention_lines(*parts)]
+    network = [
+        *factory.lines(architecture.backbone, trained.model, code),
+        *attention_lines(factory, architecture, trained.model, code),
+    ]
     with torch.no_grad():
-        gives_tensor = isinstance(trained.model(bench.factory.example), Tensor)
+        gives_tensor = isinstance(trained.model(factory.example), Tensor)
     output = "model(inputs)" if gives_tensor else f"next({code.take(tensors_in)}(model(inputs)))"
 
-    mean, std = normalisation(bench.factory, dataset)
+    mean, std = normalisation(factory, dataset)
     constants: dict[str, Any] = {"CLASSES": dataset.classes, "SHAPE": dataset.shape, "MEAN": mean, "STD": std}
     if holds_pictures(dataset):
         constants["PREPROCESSING"] = dataset.preprocessing
@@ -111,12 +110,12 @@ def write_script(folder: Path, trained: Trained, bench: Workbench) -> None:
         reads=reads,
         load=load,
         output=output,
-        describe=kind.describe,
-        file=", file" * kind.describes_with_file,
+        describe=task.describe_code,
+        file=", file" * task.describes_with_file,
         definitions=code.definitions() and f"{code.definitions()}\n\n\n",
     )
     (folder / "model.py").write_text(script, "utf-8")
-    own.write(folder)
+    code.write(folder)
 
 
 def _assignment(name: str, value: Any) -> str:
@@ -129,3 +128,21 @@ def _assignment(name: str, value: Any) -> str:
             rows.append("   ")
         rows[-1] += f" {item},"
     return "\n".join([f"{name} = [", *filter(str.strip, rows), "]"])
+
+
+def attention_lines(factory: Factory, architecture: Architecture, model: nn.Module, code: Script) -> Iterator[str]:
+    """Insert the attention into `model`."""
+    placed = resolve(factory.layout(architecture.backbone), architecture.attention) if architecture.attention else {}
+    for site in in_attachment_order(placed):
+        kind, knobs = split(placed[site])
+        entry = attention.TYPES[kind]
+        arguments = attention.constructor_arguments(kind, site.channels, size=site.size, stride=site.stride, **knobs)
+        module = call(
+            code.take(entry.module) if entry.built_in else code.plug_in(kind), [str(site.channels)], arguments
+        )
+        slot = model.get_submodule(site.module if site.side == "replace" else f"attention_slots.{slot_name(site)}")
+        options = {"blend": slot.blend is not None, "channels_last": site.channels_last}
+        yield f"slot = {call(code.take(AttentionSlot), [module], {key: True for key in options if options[key]})}"
+        yield call(
+            code.take(attach), ["model", literal(slot_name(site)), "slot", literal(site.module), literal(site.side)]
+        )

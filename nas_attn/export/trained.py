@@ -1,8 +1,12 @@
-"""An architecture's trained model: from the weights that the study kept, or by training it again."""
+"""From a ledger, which may be a stranger's, back to its data, its code and an architecture's trained model."""
 
 import logging
+import site
+import sysconfig
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -11,17 +15,101 @@ from rich.progress import Progress
 from safetensors import SafetensorError
 from torch import nn
 
+from nas_attn import usercode
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import duration
 from nas_attn.errors import StudyError, UserError
+from nas_attn.runners.interface import Job
+from nas_attn.runners.local import local_device
+from nas_attn.runners.worker import Worker
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore, weights_name
-from nas_attn.study.job import Job, Outcome
-from nas_attn.study.ledger import Record
-from nas_attn.study.workbench import Workbench
+from nas_attn.study.identity import differences, files_named_by, identity, recorded_identity
+from nas_attn.study.loading import StudySource, load_settings
+from nas_attn.study.records import Outcome, Run, StudyRecord
+from nas_attn.study.settings import Settings
+from nas_attn.tasks import TASKS, named_datasets
+from nas_attn.training.recipe import CODE_KEYS
 from nas_attn.training.scoring import evaluate
 
+_CODE = [("model", "name"), ("data", "source"), *(("training", key) for key in CODE_KEYS)]
+_REMEDY = "Put back what the study used, or say where it is now with --study FILE."
 log = logging.getLogger(__name__)
+
+
+def restore(study: Study, source: StudySource | None, progress: bool) -> Worker:
+    """The recorded settings, with the locations of files and data taken from `source` if there is one."""
+    record = study.history.study
+    settings = record.settings
+    vouched: list[Path] = []
+    if source is not None:
+        current = load_settings(source)
+        settings, vouched = Settings.model_validate(_relocated(settings, current)), _loaded_files(current)
+    for file in _loaded_files(settings):
+        if file not in vouched:
+            _refuse_if_planted(file, study.folder)
+    try:
+        # Files are compared before any of them runs.
+        _require_same(record, identity(settings, record.data.fingerprint))
+        dataset = TASKS[settings.task].load().prepare(settings.data, progress=progress)
+        _require_same(record, identity(settings, dataset.fingerprint))
+    except UserError as error:
+        raise UserError(f"{study.folder} cannot be rebuilt: {str(error).rstrip('.')}. {_REMEDY}") from error
+    # A study from a GPU cluster may be exported on a laptop.
+    cluster = settings.cluster.model_copy(update={"gpus_per_trial": settings.cluster.gpus_per_trial and "auto"})
+    return Worker(settings, dataset, local_device(cluster))
+
+
+def _relocated(recorded: Settings, current: Settings) -> dict[str, Any]:
+    """Only locations are taken over: the file knows nothing of `--set`, and may have been edited since."""
+    data, now = recorded.model_dump(mode="json"), current.model_dump(mode="json")
+    keys = [(part, key) for part, key in _CODE if all(usercode.is_reference(each[part][key]) for each in (data, now))]
+    keys += [
+        (part, key) for part, key in [("model", "checkpoint"), ("data", "root")] if data[part][key] and now[part][key]
+    ]
+    if recorded.data.source not in named_datasets():
+        keys.append(("data", "source"))
+    for part, key in keys:
+        data[part][key] = now[part][key]
+    if recorded.plugins and current.plugins:
+        data["plugins"] = now["plugins"]
+    return data
+
+
+def _loaded_files(settings: Settings) -> list[Path]:
+    """The files that would be run or unpickled."""
+    named = [getattr(getattr(settings, part), key) for part, key in _CODE]
+    files = [usercode.split_reference(each)[0] for each in named if usercode.is_reference(each)]
+    files += [*settings.plugins, *filter(None, [settings.model.checkpoint])]
+    return files + [path.resolve() for path in files_named_by(settings.model.knobs)]
+
+
+def _refuse_if_planted(file: Path, folder: Path) -> None:
+    libraries = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        str(Path(__file__).parents[1]),
+    ]
+    reached = usercode.with_neighbours(file) if file.suffix == ".py" and file.is_file() else [file]
+    if inside := [each for each in reached if each.resolve().is_relative_to(folder.resolve())]:
+        cause = f"{inside[0]}, which lies inside the study folder"
+    elif file != file.resolve():  # a search records only resolved paths
+        cause = f"{file}, which is a relative path or a link"
+    elif any(file.is_relative_to(Path(library).resolve()) for library in libraries):
+        # As a model, a library's function would be called with arguments of the ledger's choosing.
+        cause = f"{file}, which belongs to an installed library"
+    else:
+        return
+    raise UserError(
+        f"the ledger of {folder} asks to load {cause}. A study folder may come from anyone, so this is refused. "
+        "If you trust the file, give a study file that names it with --study FILE."
+    )
+
+
+def _require_same(record: StudyRecord, now: dict[str, Any]) -> None:
+    if changes := list(differences({key: each for key, each in recorded_identity(record).items() if key in now}, now)):
+        raise UserError("; ".join(changes))
 
 
 @dataclass(frozen=True)
@@ -29,51 +117,44 @@ class Trained:
     architecture: Architecture
     model: nn.Module
     """On the CPU, in evaluation mode."""
-    run: Record
+    run: Run
     """The recorded run whose weights, or else whose seed, it has."""
     retrained: bool
     accuracy: float | None
     test_accuracy: float | None
 
 
-def trained_model(study: Study, architecture_id: str, bench: Workbench, progress: bool) -> Trained:
-    record = study.history.architectures[architecture_id]
-    architecture = Architecture.of(record["backbone"], record["attention"])
-    runs = [run for run in study.history.runs.values() if run["id"] == architecture_id]
-    runs.sort(key=lambda run: (run["status"] != "complete", -(run.get("accuracy") or 0)))
-    for run in (run for run in runs if run["status"] == "complete"):
-        name, weights = weights_name(int(run["run"])), None
+def trained_model(study: Study, architecture_id: str, worker: Worker, progress: bool) -> Trained:
+    architecture = study.history.architectures[architecture_id].architecture
+    runs = [run for run in study.history.runs.values() if run.id == architecture_id]
+    runs.sort(key=lambda run: (run.status != "complete", -(run.accuracy or 0)))
+    for run in (run for run in runs if run.status == "complete"):
+        name, weights = weights_name(run.run), None
         with suppress(FileNotFoundError):  # a running search drops weights at any time
             weights = FolderStore(study.folder).get(name)
         if weights is not None:
             try:
-                model = _loaded(bench, architecture, run["seed"], weights)
-                _require_recorded_score(model, run, bench)
+                model = _loaded(worker, architecture, run.seed, weights)
+                _require_recorded_score(model, run, worker)
             except (SafetensorError, UserError) as error:
                 raise UserError(
                     f"{study.folder / name} does not give the recorded network: {error}. "
                     "Restore the file, or remove it to have the network trained again."
                 ) from error
-            return Trained(architecture, model, run, False, run["accuracy"], run["test_accuracy"])
+            return Trained(architecture, model, run, False, run.accuracy, run.test_accuracy)
     run = runs[0]
-    job = Job(
-        run["run"],
-        architecture,
-        run["seed"],
-        run.get("test_accuracy") is not None,
-        train_on=study.history.study["train_on"],
-    )
-    took = f", which took {duration(run['seconds'])}" if run["status"] == "complete" else ""
+    job = Job(run.run, architecture, run.seed, run.test_accuracy is not None, train_on=study.history.study.train_on)
+    took = f", which took {duration(run.seconds)}" if run.status == "complete" else ""
     log.warning(
         "No weights were kept for %s. Training it again with the seed of run %s%s.", architecture.id, job.run, took
     )
-    outcome, weights = _retrain(job, bench, progress)
-    model = _loaded(bench, architecture, job.seed, weights)
+    outcome, weights = _retrain(job, worker, progress)
+    model = _loaded(worker, architecture, job.seed, weights)
     return Trained(architecture, model, run, True, outcome.accuracy, outcome.test_accuracy)
 
 
-def _loaded(bench: Workbench, architecture: Architecture, seed: int, weights: bytes) -> nn.Module:
-    model = bench.factory.build(architecture.backbone, architecture.attention, seed)
+def _loaded(worker: Worker, architecture: Architecture, seed: int, weights: bytes) -> nn.Module:
+    model = worker.factory.build(architecture.backbone, architecture.attention, seed)
     try:
         model.load_state_dict(safetensors.torch.load(weights))
     except RuntimeError as error:
@@ -81,15 +162,15 @@ def _loaded(bench: Workbench, architecture: Architecture, seed: int, weights: by
     return model.eval()
 
 
-def _require_recorded_score(model: nn.Module, run: Record, bench: Workbench) -> None:
-    if run["accuracy"] is None or bench.recipe.function:  # a user's own score may mean anything
+def _require_recorded_score(model: nn.Module, run: Run, worker: Worker) -> None:
+    if run.accuracy is None or worker.recipe.function:  # a user's own score may mean anything
         return
-    model.to(bench.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    score = evaluate(model, bench.task, bench.data, "val", bench.recipe.batch_size).value
+    model.to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    score = evaluate(model, worker.task, worker.data, "val", worker.recipe.batch_size).value
     model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     # Another device rounds differently, which can tip an image or two.
-    if not abs(score - run["accuracy"]) <= max(0.5, 200 / len(bench.data["val"])):
-        raise UserError(f"it scores {score:.2f} on validation, not {run['accuracy']:.2f}")
+    if not abs(score - run.accuracy) <= max(0.5, 200 / len(worker.data["val"])):
+        raise UserError(f"it scores {score:.2f} on validation, not {run.accuracy:.2f}")
 
 
 class _MemoryStore(dict[str, bytes]):
@@ -97,13 +178,13 @@ class _MemoryStore(dict[str, bytes]):
         self[name] = content
 
 
-def _retrain(job: Job, bench: Workbench, progress: bool) -> tuple[Outcome, bytes]:
+def _retrain(job: Job, worker: Worker, progress: bool) -> tuple[Outcome, bytes]:
     store = _MemoryStore()
     with Progress(console=Console(stderr=True), disable=not progress, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Training", total=bench.recipe.epochs)
-        for outcome in bench.run(job, store):
+        task = bar.add_task("Training", total=worker.recipe.epochs)
+        for outcome in worker.run(job, store):
             bar.update(task, completed=len(outcome.curve))
-    bench.release()
+    worker.release()
     if outcome.status != "complete":
         raise StudyError(f"training {job.architecture.id} again failed: {outcome.error}")
     return outcome, store[weights_name(job.run)]

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nas_attn.errors import UserError
-from nas_attn.models import origins
-from nas_attn.models.fitting import Fit, Shape, apply_fit, load_matching, plan_fit, read_checkpoint
+from nas_attn import usercode
+from nas_attn.codegen.own_code import Script
+from nas_attn.codegen.slicing import call, literal
+from nas_attn.errors import UserError, unknown
+from nas_attn.models.fitting import Fit, Shape, apply_fit, load_matching, plan_fit, read_checkpoint, resize_layer
 from nas_attn.models.insertion import Spec, place, resolve, seeded
 from nas_attn.models.settings import ModelSettings
 from nas_attn.models.sites import Layout
+from nas_attn.models.sources import SOURCES, Arguments, BuiltIn, ModelSource, Normalisation
 
 Knobs = Mapping[str, Any]
 
@@ -31,19 +34,26 @@ def create(
     **knobs: Any,
 ) -> nn.Module:
     """A backbone for `classes` classes and images of `channels` × `size`: 32 if built in, otherwise 224."""
-    size = size or (32 if name in origins.BUILT_IN else 224)
+    size = size or (32 if BuiltIn.claims(name) else 224)
     height, width = (size, size) if isinstance(size, int) else size
     settings = ModelSettings.model_validate({"name": name, "pretrained": pretrained, "checkpoint": checkpoint, **knobs})
-    return Factory(settings, (channels, height, width), classes).backbone({}, seed=int(torch.randint(2**31, ())))
+    with usercode.restoring_path():
+        return Factory(settings, (channels, height, width), classes).backbone({}, seed=int(torch.randint(2**31, ())))
 
 
 class Factory:
     """Remembers what it learns about each setting of the backbone's knobs."""
 
+    noun = "model"
     layout_type: type[Layout] = Layout
+    sources: Sequence[type[ModelSource]] = SOURCES
 
     def __init__(self, settings: ModelSettings, shape: Shape, classes: int) -> None:
         self.settings, self.shape, self.classes = settings, shape, classes
+        source = next((each for each in self.sources if each.claims(settings.name)), None)
+        if source is None:
+            raise unknown(self.noun, settings.name, (name for each in self.sources for name in each.listing()))
+        self.source = source(settings.name)
         self._fits: dict[str, Fit] = {}
         self._layouts: dict[str, Layout] = {}
         self._published: dict[str, nn.Module] = {}
@@ -83,25 +93,34 @@ class Factory:
             self._layouts[key] = self.layout_type(self.backbone(knobs, seed=0), self.example)
         return self._layouts[key]
 
-    def normalisation(self) -> tuple[list[float], list[float]] | None:
+    def normalisation(self) -> Normalisation | None:
         """The mean and deviation per channel, on a scale of 0 to 1, where the model has its own."""
         settings, channels = self.settings, self.shape[0]
         if settings.mean or settings.std:
             if not (settings.mean and settings.std and len(settings.mean) == len(settings.std) == channels):
                 raise UserError(f"model.mean and model.std must both list {channels} values, one for each channel")
             return settings.mean, settings.std
-        own = origins.normalisation(settings.name, self._unfitted({})) if settings.fine_tunes else None
+        own = self.source.normalisation(self._unfitted({})) if settings.fine_tunes else None
         if own is None or len(own[0]) == channels:
             return own
         return [sum(own[0]) / len(own[0])] * channels, [sum(own[1]) / len(own[1])] * channels
 
+    def arguments(self, knobs: Knobs) -> Arguments:
+        """What the source builds the network from."""
+        return self.source.arguments(self.shape, self.classes, {**self.settings.knobs, **knobs})
+
+    def lines(self, knobs: Knobs, model: nn.Module, script: Script) -> Iterator[str]:
+        """Code that assigns `model` this backbone, fitted to the data."""
+        yield f"model = {self.source.code(self.arguments(knobs), model, self.settings.pretrained, script)}"
+        for path, (inputs, outputs) in self.fit(knobs).resized.items():
+            yield call(script.take(resize_layer), ["model", literal(path)], {"inputs": inputs, "outputs": outputs})
+
     def _unfitted(self, knobs: Knobs) -> nn.Module:
-        name, merged = self.settings.name, {**self.settings.knobs, **knobs}
-        if not (self.settings.pretrained and origins.is_from_library(name)):
-            return origins.instantiate(name, self.shape, self.classes, self.settings.pretrained, merged)
+        if not (self.settings.pretrained and self.source.downloads):
+            return self.source.build(self.arguments(knobs), self.settings.pretrained)
         if (key := knobs_key(knobs)) not in self._published:
             with seeded(0):
-                self._published[key] = origins.instantiate(name, self.shape, self.classes, True, merged)
+                self._published[key] = self.source.build(self.arguments(knobs), pretrained=True)
         return copy.deepcopy(self._published[key])
 
     @cached_property

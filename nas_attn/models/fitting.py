@@ -10,7 +10,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from nas_attn.errors import UserError
-from nas_attn.models.surgery import resize_layer
 from nas_attn.models.trace import Trace, trace
 
 Shape = tuple[int, int, int]
@@ -89,3 +88,16 @@ def _trace_with_accepted_channels(model: nn.Module, shape: Shape) -> Trace:
     raise UserError(
         f"the model cannot run on images of {shape[1]}×{shape[2]} pixels; check data.image_size. {errors[-1]}"
     ) from errors[-1]
+
+
+def resize_layer(model: nn.Module, path: str, inputs: int, outputs: int) -> None:
+    """Give a linear or convolutional layer new widths and fresh weights."""
+    layer: Any = model.get_submodule(path)
+    if isinstance(layer, nn.Linear):
+        layer.in_features, layer.out_features = inputs, outputs
+    else:
+        layer.in_channels, layer.out_channels = inputs, outputs
+    layer.weight = nn.Parameter(layer.weight.new_empty(outputs, inputs, *layer.weight.shape[2:]))
+    if layer.bias is not None and len(layer.bias) != outputs:
+        layer.bias = nn.Parameter(layer.bias.new_empty(outputs))
+    layer.reset_parameters()

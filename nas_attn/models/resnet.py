@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -102,7 +102,7 @@ class ResNet(nn.Module):
 
     def __init__(
         self,
-        block: type[BasicBlock | Bottleneck],
+        block: type[Any],
         depths: Sequence[int],
         base: int,
         classes: int,
@@ -159,7 +159,7 @@ class CifarResNet(ResNet):
 
     def __init__(
         self,
-        block: type[BasicBlock | Bottleneck],
+        block: type[Any],
         depths: Sequence[int],
         classes: int = 10,
         channels: int = 3,

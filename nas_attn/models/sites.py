@@ -1,48 +1,17 @@
 """Where attention can go in any torch model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import pairwise, takewhile
-from typing import Literal
 
 from torch import Tensor, nn
 
 from nas_attn.errors import UserError, unknown
 from nas_attn.models.blocks import Block, find_blocks, is_pointwise
+from nas_attn.models.site import Side, Site, name_of_stage
 from nas_attn.models.trace import Call, Trace, Value, trace
 
-Side = Literal["input", "output", "replace"]
 _ENLARGEMENTS = ("interpolate", "conv_transpose2d", "pixel_shuffle")
-
-
-@dataclass(frozen=True)
-class Site:
-    """A feature map that attention can act on: the input or output of `module`, or that module itself."""
-
-    name: str
-    stage: int | str
-    block: int | None
-    position: str
-    channels: int
-    size: tuple[int, int]
-    module: str
-    side: Side
-    channels_last: bool = False
-    stride: int = 1
-
-    @property
-    def tap(self) -> tuple[str, Side]:
-        """Equal for two names of one place, such as the end of a stage and the output of its last block."""
-        return self.module, self.side
-
-    @property
-    def stage_name(self) -> str:
-        return _stage_name(self.stage)
-
-    @property
-    def output_size(self) -> tuple[int, int]:
-        return -(-self.size[0] // self.stride), -(-self.size[1] // self.stride)
 
 
 def find_sites(model: nn.Module, example: Tensor, modules: list[str] | None = None) -> list[Site]:
@@ -144,12 +113,8 @@ def _stages(blocks: list[Block]) -> dict[int | str, list[Block]]:
     return stages
 
 
-def _stage_name(stage: int | str) -> str:
-    return f"stage{stage}" if isinstance(stage, int) else stage
-
-
 def _stage_sites(stage: int | str, members: list[Block], body: list[Block]) -> Iterator[Site | None]:
-    prefix = _stage_name(stage)
+    prefix = name_of_stage(stage)
     for number, block in enumerate(members, start=1):
         name = f"{prefix}.block{number}"
         for position, value in (("mid", block.middle), ("pre_add", block.branch_end), ("after", block.output)):

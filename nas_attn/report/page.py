@@ -4,7 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
@@ -12,25 +12,15 @@ from plotly.offline import get_plotlyjs
 
 from nas_attn.analysis import wording
 from nas_attn.analysis.study import Study
-from nas_attn.errors import UserError
-from nas_attn.report.payload import payload
-from nas_attn.report.target import OPENING, write_whole
-from nas_attn.report.view import View, differences
+from nas_attn.errors import UserError, counted
+from nas_attn.report.destination import OPENING, write_whole
+from nas_attn.report.view import View, differences, payload
 
-PANELS = [
-    "answer",
-    "front",
-    "network",
-    "confirmation",
-    "effects",
-    "gradcam",
-    "detections",
-    "gates",
-    "progress",
-    "table",
-    "reproduce",
-]
-"""From top to bottom. Each is panels/NAME.html, rendered with a `view`, and may have a script panels/NAME.js."""
+PANELS = ["answer", "front", "network", "confirmation", "effects", "gates", "progress", "table", "reproduce"]
+"""From top to bottom. Each is panels/NAME.html, rendered with a `view`, and may have a script panels/NAME.js.
+
+The task's own panels follow `effects`.
+"""
 
 _HERE = Path(__file__).parent
 
@@ -48,18 +38,30 @@ def write_report(studies: Study | Sequence[Study], path: str | Path) -> None:
 
 
 def _page(views: list[View]) -> str:
-    environment = Environment(loader=FileSystemLoader(_HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"amount": wording.amount, "duration": wording.duration, "counted": wording.count}
+    of_tasks = list(dict.fromkeys(panel for view in views for panel in view.task.panels))
+    loader = FileSystemLoader([_HERE, _HERE / "panels", *(panel.parent for panel in of_tasks)])
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"amount": wording.amount, "duration": wording.duration, "counted": counted}
     sources = [_HERE / "assets/dom.js", _HERE / "assets/plots.js", *sorted(_HERE.glob("panels/*.js"))]
-    own = "\n".join(path.read_text(encoding="utf-8") for path in [*sources, _HERE / "assets/main.js"])
-    scripts = [get_plotlyjs(), own]
+    sources += [*(panel.with_suffix(".js") for panel in of_tasks), _HERE / "assets/main.js"]
+    scripts = [get_plotlyjs(), _joined(sources)]
     data = json.dumps([payload(view) for view in views], separators=(",", ":"))
     return OPENING + environment.get_template("assets/page.html").render(
         views=views,
-        panels=PANELS,
+        panels=_panels,
+        styles=_joined(panel.with_suffix(".css") for panel in of_tasks),
         differences=differences(views),
         scripts=scripts,
         hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
         # Long labels and curves shrink several times over, and base64 cannot close the element that holds it.
         data=base64.b64encode(gzip.compress(data.encode(), compresslevel=2, mtime=0)).decode(),
     )
+
+
+def _panels(view: View) -> list[str]:
+    at = PANELS.index("effects") + 1
+    return [*PANELS[:at], *(panel.stem for panel in view.task.panels), *PANELS[at:]]
+
+
+def _joined(paths: Iterable[Path]) -> str:
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths if path.is_file())

@@ -1,17 +1,19 @@
-"""The driver's side of Ray Tune: its searcher, scheduler and stopper all defer to the search's own queue."""
+"""Both sides of Ray Tune. Its searcher, scheduler and stopper defer to the queue, and its actors to a worker."""
 
 import logging
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
 from nas_attn.errors import StudyError
-from nas_attn.study.job import Job, Outcome, Queue
+from nas_attn.runners.interface import Job, Queue
+from nas_attn.study.records import Outcome
 
 _MENTION_WAIT_AFTER_SECONDS = 30
 log = logging.getLogger(__name__)
@@ -136,3 +138,38 @@ class Watcher(tune.Callback):
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self.bridge.running.add(trial.trial_id)
+
+
+class Trainable(tune.Trainable):
+    """Tune copies and flattens configurations and results, so both travel as bytes."""
+
+    shipment: ClassVar[Any]
+    """A reference to the study's `Shipment`."""
+    _worker: Any = None
+    _reports: Generator[Outcome, None, None] | None = None
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
+        if "cpus" not in config:  # Tune also asks once without a configuration
+            return None
+        return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
+
+    def step(self) -> dict[str, Any]:
+        try:
+            if self._worker is None:
+                self._shipment = ray.get(self.shipment)
+                self._worker = self._shipment.unpack()
+            if self._reports is None:
+                job: Job = pickle.loads(self.config["job"])
+                self._reports = self._worker.run(job, self._shipment.store)
+            report = next(self._reports)
+        except StudyError as error:
+            return {"done": True, "fatal": str(error)}
+        return {"done": report.status != "stopped", "report": pickle.dumps(report)}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self._reports is not None:
+            self._reports.close()
+            self._reports = None
+            self._worker.release()
+        return True

@@ -1,18 +1,17 @@
 """Training one run after another in this process."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 import torch
 
 from nas_attn.errors import StudyError, UserError
-from nas_attn.models.threads import threads
-from nas_attn.space.architecture import Architecture
-from nas_attn.study import measuring
+from nas_attn.guest import threads
+from nas_attn.runners.interface import Job, Queue, Result, Runner
+from nas_attn.runners.worker import Worker
 from nas_attn.study.folder import Store
-from nas_attn.study.job import Job, Queue
 from nas_attn.study.settings import ClusterSettings
-from nas_attn.study.workbench import Workbench
 
 
 def local_device(cluster: ClusterSettings) -> str:
@@ -21,30 +20,27 @@ def local_device(cluster: ClusterSettings) -> str:
     return "cuda" if cluster.gpus_per_trial != 0 and torch.cuda.is_available() else "cpu"
 
 
-class LocalRunner:
-    def __init__(self, workbench: Workbench, store: Store) -> None:
-        self._workbench, self._store = workbench, store
+class LocalRunner(Runner):
+    def __init__(self, worker: Worker, store: Store) -> None:
+        self._worker, self._store = worker, store
 
     def slots(self) -> int:
         return 1
 
     def run(self, queue: Queue) -> None:
         try:
-            with threads(self._workbench.settings.cluster.cpus_per_trial):
+            with threads(self._worker.settings.cluster.cpus_per_trial):
                 while job := queue.ask():
                     self._run_one(job, queue)
-                    self._workbench.release()
+                    self._worker.release()
         except torch.AcceleratorError as error:
             raise StudyError(f"the GPU failed: {error}") from error
 
-    def latency_parts(self) -> dict[str, Any]:
-        return measuring.latency_parts(self._workbench)
-
-    def latencies(self, architectures: list[Architecture]) -> list[float]:
-        return measuring.latencies(self._workbench, architectures)
+    def measure(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return function(self._worker, *arguments)
 
     def _run_one(self, job: Job, queue: Queue) -> None:
-        with closing(self._workbench.run(job, self._store)) as reports:
+        with closing(self._worker.run(job, self._store)) as reports:
             for report in reports:
                 if report.status != "stopped" or not queue.keep(job.run, report):
                     return queue.tell(job.run, report)

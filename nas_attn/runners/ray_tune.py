@@ -18,17 +18,14 @@ from ray import tune
 from threadpoolctl import threadpool_limits
 
 from nas_attn.errors import StudyError
-from nas_attn.runners import bridge, resources
-from nas_attn.runners.connection import joined_ray, private_ray
-from nas_attn.runners.kit import Depot, DepotStore, Kit
+from nas_attn.runners import bridge, cluster, measuring
+from nas_attn.runners.cluster import Request
+from nas_attn.runners.interface import Job, Queue, Result, Runner
 from nas_attn.runners.local import local_device
-from nas_attn.runners.resources import Request
-from nas_attn.runners.trainable import Run
+from nas_attn.runners.shipping import FolderServer, RemoteStore, Shipment
+from nas_attn.runners.worker import Worker
 from nas_attn.space.architecture import Architecture
-from nas_attn.study import measuring
 from nas_attn.study.folder import FolderStore, Store
-from nas_attn.study.job import Job, Queue
-from nas_attn.study.workbench import Workbench
 
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -42,44 +39,44 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_runner(
-    workbench: Workbench, folder: Path, largest: Architecture, counts: Mapping[str, int]
-) -> Iterator["RayRunner"]:
-    """`workbench` is the driver's own, on the CPU. Trials are packed by what `largest`, of these `counts`, needs."""
-    settings, dataset = workbench.settings, workbench.data.dataset
-    cluster = settings.cluster
-    address = cluster.address or os.environ.get("RAY_ADDRESS") or "local"
+def ray_runner(worker: Worker, folder: Path, largest: Architecture, counts: Mapping[str, int]) -> Iterator["RayRunner"]:
+    """`worker` is the driver's own, on the CPU. Trials are packed by what `largest`, of these `counts`, needs."""
+    settings, dataset = worker.settings, worker.data.dataset
+    wishes = settings.cluster
+    address = wishes.address or os.environ.get("RAY_ADDRESS") or "local"
     is_private = address == "local" and not ray.is_initialized()
     with ExitStack() as stack:
         store: Store = FolderStore(folder)
         if is_private:
-            gpus = torch.cuda.device_count() if local_device(cluster) == "cuda" else 0
-            trial_bytes = resources.training_bytes(counts, settings.training.batch_size)
-            declared, cpus = resources.local_cpus(cluster, gpus, trial_bytes)
-            stack.enter_context(private_ray(declared, gpus))
+            gpus = torch.cuda.device_count() if local_device(wishes) == "cuda" else 0
+            trial_bytes = cluster.training_bytes(counts, settings.training.batch_size)
+            declared, cpus = cluster.local_cpus(wishes, gpus, trial_bytes)
+            stack.enter_context(cluster.private_ray(declared, gpus))
         else:
             if not ray.is_initialized():
-                stack.enter_context(joined_ray(address))
-            gpus, cpus = int(ray.cluster_resources().get("GPU", 0)), cluster.cpus_per_trial or 1
-            here = resources.on_node(ray.get_runtime_context().get_node_id())
+                stack.enter_context(cluster.joined_ray(address))
+            gpus, cpus = int(ray.cluster_resources().get("GPU", 0)), wishes.cpus_per_trial or 1
+            here = cluster.on_node(ray.get_runtime_context().get_node_id())
             options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": 3}
-            depot: Any = ray.remote(Depot).options(scheduling_strategy=here, **options).remote(folder, dataset.folder)
-            stack.callback(ray.kill, depot)
-            store = DepotStore(depot)
-        request = Request(cpus, min(gpus, 1) if cluster.gpus_per_trial == "auto" else cluster.gpus_per_trial)
+            server: Any = (
+                ray.remote(FolderServer).options(scheduling_strategy=here, **options).remote(folder, dataset.folder)
+            )
+            stack.callback(ray.kill, server)
+            store = RemoteStore(server)
+        request = Request(cpus, min(gpus, 1) if wishes.gpus_per_trial == "auto" else wishes.gpus_per_trial)
         if not is_private:
-            resources.await_node(request, cluster.patience)
-            resources.check_versions(request, cluster.patience)
-        runner = RayRunner(workbench, ray.put(Kit.pack(settings, dataset, store)), request)
-        if cluster.gpus_per_trial == "auto" and gpus:
+            cluster.await_node(request, wishes.patience)
+            cluster.check_versions(request, wishes.patience)
+        runner = RayRunner(worker, ray.put(Shipment.pack(settings, dataset, store)), request)
+        if wishes.gpus_per_trial == "auto" and gpus:
             runner.pack_gpus(largest)
         yield runner
 
 
-class RayRunner:
-    def __init__(self, workbench: Workbench, kit: Any, request: Request) -> None:
-        self._workbench, self._kit, self._request = workbench, kit, request
-        self._cluster = workbench.settings.cluster
+class RayRunner(Runner):
+    def __init__(self, worker: Worker, shipment: Any, request: Request) -> None:
+        self._worker, self._shipment, self._request = worker, shipment, request
+        self._cluster = worker.settings.cluster
         self._capacity, self._counted_at = 0, -float("inf")
 
     def slots(self) -> int:
@@ -87,7 +84,7 @@ class RayRunner:
 
     def pack_gpus(self, largest: Architecture) -> None:
         if memory := self._on_idle_gpu(measuring.gpu_memory, largest):
-            self._request = Request(self._request.cpus, resources.gpu_share(*memory))
+            self._request = Request(self._request.cpus, cluster.gpu_share(*memory))
         else:
             log.warning(
                 "Ray lists GPUs, but torch cannot use them, so trials train on CPUs. Install torch's CUDA build."
@@ -103,7 +100,7 @@ class RayRunner:
             threadpool_limits(1),  # the sampler shares the cores with the trials
         ):
             tune.Tuner(
-                type("Run", (Run,), {"kit": self._kit}),
+                type("Trainable", (bridge.Trainable,), {"shipment": self._shipment}),
                 tune_config=tune.TuneConfig(
                     search_alg=bridge.Searcher(link),
                     scheduler=bridge.Scheduler(link),
@@ -122,11 +119,10 @@ class RayRunner:
         if link.error:
             raise link.error
 
-    def latency_parts(self) -> dict[str, Any]:
-        return self._on_latency_device(measuring.latency_parts)
-
-    def latencies(self, architectures: list[Architecture]) -> list[float]:
-        return self._on_latency_device(measuring.latencies, architectures)
+    def measure(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self._worker.settings.latency.device == "cuda" and ray.cluster_resources().get("GPU"):
+            return self._on_idle_gpu(function, *arguments)
+        return function(self._worker, *arguments)
 
     def _room(self) -> int:
         # One trial more than fits: it takes over the next free actor at once, and it makes an autoscaler add nodes.
@@ -140,13 +136,8 @@ class RayRunner:
     def _resources(self, job: Job) -> dict[str, float]:
         return {"cpus": self._request.cpus, "gpus": 1 if job.exclusive and self._request.gpus else self._request.gpus}
 
-    def _on_latency_device(self, measure: Callable[..., Any], *arguments: Any) -> Any:
-        if self._workbench.settings.latency.device == "cuda" and ray.cluster_resources().get("GPU"):
-            return self._on_idle_gpu(measure, *arguments)
-        return measure(self._workbench, *arguments)
-
     def _on_idle_gpu(self, measure: Callable[..., Any], *arguments: Any) -> Any:
-        """Measure with a workbench that has a GPU to itself."""
+        """Measure with a worker that has a GPU to itself."""
         reservation = ray.util.placement_group([{"CPU": self._request.cpus, "GPU": 1}])
         try:
             if not reservation.wait(self._cluster.patience):
@@ -154,10 +145,10 @@ class RayRunner:
                     f"no GPU was free for {self._cluster.patience:g} s; free one, or raise cluster.patience"
                 )
             # With one call the worker exits afterwards, and so gives its GPU memory back.
-            task: Any = ray.remote(max_calls=1)(lambda kit: measure(kit.unpack(), *arguments))
+            task: Any = ray.remote(max_calls=1)(lambda shipment: measure(shipment.unpack(), *arguments))
             inside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
             return ray.get(
-                task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._kit)
+                task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._shipment)
             )
         except ray.exceptions.RayError as error:
             raise StudyError(f"measuring on a GPU failed: {getattr(error, 'cause', error)}") from error

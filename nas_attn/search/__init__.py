@@ -1,4 +1,1 @@
-"""What to train next.
-
-Called as `nas_attn.search(study, out=None, overrides=None, progress=True)`, it runs a study and returns it.
-"""
+"""The Optuna samplers that propose the points of a space."""

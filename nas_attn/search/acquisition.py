@@ -4,7 +4,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr
 
-from nas_attn.analysis.features import Floats
+from nas_attn.analysis.kernel import Floats
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.space.domain import Point, Points
 

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from nas_attn.analysis.features import random_points
+from nas_attn.analysis.kernel import random_points
 from nas_attn.space.domain import Domain, Point, Points
 
 GRID_LIMIT = 2**20

@@ -12,11 +12,10 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 from sklearn import config_context
 
-from nas_attn.analysis.features import Features, Floats, random_points
+from nas_attn.analysis.kernel import Features, Floats, random_points
 from nas_attn.analysis.surrogate import Scale, Surrogate
 from nas_attn.search.acquisition import Budgets, Options
 from nas_attn.search.candidates import Finder, admissible, as_array, grid, mutate, size
-from nas_attn.search.failures import Suspects
 from nas_attn.search.parameters import Parameters
 from nas_attn.space.domain import Domain, Point
 
@@ -29,16 +28,50 @@ PARENTS = 16
 MAX_GUESSES = 200
 PENALTIES = {TrialState.RUNNING: 0.0, TrialState.PRUNED: 1.0, TrialState.FAIL: 2.0}
 """A run without an accuracy is taken to score this many standard deviations below its prediction."""
+LATEST_RUNS = 1000
 
 
 class SpaceExhausted(RuntimeError):
     """No feasible point is left to run."""
 
 
-class Run(NamedTuple):
+class Observation(NamedTuple):
     point: Point
     state: TrialState
     accuracy: float | None
+
+
+class FailingTraits:
+    """The traits (a type, a type at a site, a knob's value, ...) to avoid in one suggestion.
+
+    The trait that best explains the failures is blamed, then the best for the rest, and so on. Each is avoided with the
+    posterior probability that it fails more often than not, so one that was blamed wrongly gets another chance.
+    """
+
+    def __init__(self, features: Features, outcomes: list[tuple[Point, bool]], rng: np.random.Generator) -> None:
+        """`outcomes` holds each finished run's point, and whether it failed."""
+        self._features = features
+        self._traits: list[int] = []
+        outcomes = outcomes[-LATEST_RUNS:]
+        failed = np.array([failure for _, failure in outcomes], dtype=bool)
+        if failed.sum() < 2:
+            return
+        traits = features.traits(as_array(features.domain, [point for point, _ in outcomes]))
+        successes, unexplained = traits[~failed].sum(axis=0), traits[failed]
+        while (failures := unexplained.sum(axis=0)).max(initial=0) >= 2:
+            worst = np.argmax(failures / (failures + successes + 2) + 1e-9 * rng.random(len(failures)))
+            if failures[worst] <= max(1, successes[worst]):
+                break
+            if rng.beta(failures[worst], successes[worst] + 2) > 0.5:
+                self._traits.append(int(worst))
+            unexplained = unexplained[~unexplained[:, worst]]
+
+    def cleared(self, points: list[Point]) -> list[Point]:
+        """The points that have none of the traits."""
+        if not self._traits or not points:
+            return points
+        suspect = self._features.traits(as_array(self._features.domain, points))[:, self._traits].any(axis=1)
+        return [points[at] for at in np.flatnonzero(~suspect)]
 
 
 class FrontSampler(BaseSampler):
@@ -58,7 +91,7 @@ class FrontSampler(BaseSampler):
         self._pool = pool
         self._pool_costs = domain.costs(as_array(domain, pool)) if pool else domain.costs(self._donors[:1])[:0]
         self._points: dict[int, Point] = {}
-        self._variances: tuple[list[Run], Floats] = [], np.empty(0)
+        self._variances: tuple[list[Observation], Floats] = [], np.empty(0)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return dict(self.parameters.distributions)
@@ -89,15 +122,15 @@ class FrontSampler(BaseSampler):
             return not count or (2 * lost[point] <= count and (not self.max_runs or count < self.max_runs(point)))
 
         finished = [(run.point, run.state == TrialState.FAIL) for run in runs if run.state.is_finished()]
-        suspects = Suspects(self._features, finished, rng)
+        failing = FailingTraits(self._features, finished, rng)
         drawn = [self._pool[at] for at in rng.permutation(len(self._pool))[: None if self._listed else BATCH]]
-        drawn = suspects.cleared(drawn)
+        drawn = failing.cleared(drawn)
         chosen = None
         if len(complete) < STARTUP_RUNS:
             chosen = next((point for point in drawn if point not in counts), None)
         if chosen is None and complete:
             with config_context(assume_finite=True, skip_parameter_validation=True):
-                ranked = self._ranked(self._model(complete, runs, suspects), drawn, suspects, rng)
+                ranked = self._ranked(self._model(complete, runs, failing), drawn, failing, rng)
             chosen = next(filter(is_open, ranked), None)
         if chosen is None:
             chosen = self._finder.any(rng, list(counts), lambda point: point not in counts)
@@ -106,23 +139,25 @@ class FrontSampler(BaseSampler):
             chosen = min(repeatable, key=counts.__getitem__, default=None)
         return chosen
 
-    def _runs(self, study: Study) -> list[Run]:
+    def _runs(self, study: Study) -> list[Observation]:
         runs = []
         for trial in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, *PENALTIES)):
             with suppress(KeyError):  # a trial that has not yet been given its point
                 if trial.number not in self._points:
                     self._points[trial.number] = self.parameters.point(trial.params)
-                runs.append(Run(self._points[trial.number], trial.state, trial.values[0] if trial.values else None))
+                runs.append(
+                    Observation(self._points[trial.number], trial.state, trial.values[0] if trial.values else None)
+                )
         return runs
 
-    def _fit(self, complete: list[Run], variances: Floats | None = None) -> Surrogate:
+    def _fit(self, complete: list[Observation], variances: Floats | None = None) -> Surrogate:
         accuracies = np.array([run.accuracy for run in complete])
         scale = Scale.of(accuracies)
         points = as_array(self.domain, [run.point for run in complete])
         scaled = None if variances is None else variances / scale.unit**2
         return Surrogate(self._features, points, scale.scores(accuracies), scale, scaled)
 
-    def _model(self, complete: list[Run], runs: list[Run], suspects: Suspects) -> Surrogate:
+    def _model(self, complete: list[Observation], runs: list[Observation], failing: FailingTraits) -> Surrogate:
         # The variances come from a prefix whose length depends only on the number of runs, so a resumed search
         # finds the same ones.
         length = STARTUP_RUNS
@@ -133,8 +168,8 @@ class FrontSampler(BaseSampler):
             self._variances = complete[:length], early.variances * early.scale.unit**2
         model = self._fit(complete, self._variances[1])
         unscored = [run for run in runs if run.state != TrialState.COMPLETE][-MAX_GUESSES:]
-        # A failure that a suspect explains says nothing against the rest of its network.
-        cleared = set(suspects.cleared([run.point for run in unscored]))
+        # A failure that a failing trait explains says nothing against the rest of its network.
+        cleared = set(failing.cleared([run.point for run in unscored]))
         unscored = [run for run in unscored if run.state != TrialState.FAIL or run.point in cleared]
         if not unscored:
             return model
@@ -145,7 +180,7 @@ class FrontSampler(BaseSampler):
         return Surrogate(self._features, np.concatenate([model.points, points]), scores, model.scale, model.variances)
 
     def _ranked(
-        self, model: Surrogate, drawn: list[Point], suspects: Suspects, rng: np.random.Generator
+        self, model: Surrogate, drawn: list[Point], failing: FailingTraits, rng: np.random.Generator
     ) -> list[Point]:
         """A shortlist of new points and repeats, the most valuable first."""
         domain = self.domain
@@ -156,5 +191,5 @@ class FrontSampler(BaseSampler):
         options = Options(model, budgets, tried, drawn)
         for _ in range(0 if self._listed else ROUNDS):
             parents = as_array(domain, options.most_promising(PARENTS))
-            options.add(suspects.cleared(admissible(domain, mutate(domain, rng, parents, self._donors, BATCH))))
+            options.add(failing.cleared(admissible(domain, mutate(domain, rng, parents, self._donors, BATCH))))
         return options.shortlist()

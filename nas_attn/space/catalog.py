@@ -1,6 +1,6 @@
 """What is known about backbones and attention modules without training them, each worked out once."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,11 @@ from torch import nn
 
 from nas_attn import attention
 from nas_attn.errors import UserError
-from nas_attn.models import origins
 from nas_attn.models.cost import count
 from nas_attn.models.factory import Factory, knobs_key
 from nas_attn.models.insertion import Spec, example_at, make_slot, resolve, seeded, split
-from nas_attn.models.sites import Layout, Site
+from nas_attn.models.site import Site
+from nas_attn.models.sites import Layout
 from nas_attn.models.trace import evaluating, tensors_in
 from nas_attn.space.architecture import Architecture
 
@@ -39,7 +39,7 @@ class Backbone:
 class Catalog:
     def __init__(self, factory: Factory) -> None:
         self.factory = factory
-        self.defaults = origins.knob_defaults(factory.settings.name) | factory.settings.knobs
+        self.defaults = factory.source.knob_defaults() | factory.settings.knobs
         self.uncounted: set[str] = set()
         self._by_knobs: dict[str, Backbone] = {}
         self._by_behaviour: dict[Hashable, Backbone] = {}
@@ -146,3 +146,39 @@ def _description(model: nn.Module) -> str:
 def _convolution_counts(layer: Any, site: Site) -> np.ndarray:
     pixels = site.output_size[0] * site.output_size[1]
     return np.array([sum(each.numel() for each in layer.parameters()), layer.weight.numel() * pixels, 0])
+
+
+def label(backbone: Backbone, placement: Placement) -> str:
+    """For example `se(reduction=8) pre_add@2,3; cbam@stem; width=0.5`. `2.1` would be block 1 of stage 2."""
+    groups: dict[tuple[str, str], list[Site]] = {}
+    order = {site: index for index, site in enumerate(backbone.layout.sites)}
+    for site in sorted(placement, key=lambda site: (order.get(site, len(order)), site.name)):
+        position = "" if site.block is None else f" {site.position}"
+        groups.setdefault((module_label(placement[site]), position), []).append(site)
+    parts = [
+        f"{module}{position}@{','.join(_places(sites, backbone.layout.sites))}"
+        for (module, position), sites in groups.items()
+    ]
+    return "; ".join([*(parts or ["plain"]), *_assignments(backbone.knobs)])
+
+
+def module_label(spec: Spec) -> str:
+    kind, knobs = split(spec)
+    return f"{kind}({', '.join(_assignments(knobs))})" if knobs else kind
+
+
+def _assignments(knobs: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name}={'/'.join(map(str, value)) if isinstance(value, tuple | list) else value}"
+        for name, value in sorted(knobs.items())
+    ]
+
+
+def _places(chosen: Sequence[Site], every: Sequence[Site]) -> list[str]:
+    def place(site: Site) -> str:
+        if site.block is None:
+            return site.name
+        peers = (each for each in every if (each.stage, each.position) == (site.stage, site.position))
+        return str(site.stage) if all(peer in chosen for peer in peers) else f"{site.stage}.{site.block}"
+
+    return list(dict.fromkeys(map(place, chosen)))

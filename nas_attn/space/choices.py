@@ -8,7 +8,8 @@ from typing import Any
 from nas_attn import attention
 from nas_attn.errors import UserError, unknown
 from nas_attn.models.insertion import Spec
-from nas_attn.models.sites import Layout, Site
+from nas_attn.models.site import Site
+from nas_attn.models.sites import Layout
 from nas_attn.space.spec import SpaceSpec, Where
 
 MOST_SETTINGS_OF_A_TYPE = 1024

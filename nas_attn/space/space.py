@@ -8,7 +8,7 @@ import numpy as np
 
 from nas_attn.errors import UserError
 from nas_attn.models.insertion import Spec, unfit
-from nas_attn.models.sites import Site
+from nas_attn.models.site import Site
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import COUNTS, Catalog, Placement, network_key
 from nas_attn.space.choices import MOST_BACKBONES, attention_specs, check_stages, combinations, site_groups

@@ -1,17 +1,73 @@
-"""A study folder: claiming it, and the files in it beside the ledger."""
+"""A study folder: its ledger, one JSON record a line and only ever appended to, and the files beside it."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
 from filelock import FileLock, Timeout
+from pydantic import Field, TypeAdapter, ValidationError
 
 from nas_attn.errors import StudyError, UserError
-from nas_attn.study.ledger import FILE_NAME
+from nas_attn.section import explain
+from nas_attn.study.records import FORMAT, History, Record
+from nas_attn.study.settings import Settings
 
+FILE_NAME = "ledger.jsonl"
+_RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="kind")])
 _LOCK = ".lock"
+
+
+def read_history(folder: Path) -> History:
+    """Safe beside a running search: a last line without its newline is not a record yet."""
+    path, history = folder / FILE_NAME, History()
+    if not path.is_file():
+        raise UserError(f"{folder} is not a study folder: it has no {FILE_NAME}")
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], start=1):
+        try:
+            fields = json.loads(line)
+            if fields.get("format", FORMAT) > FORMAT:
+                raise UserError(f"{folder} has format {fields['format']}; upgrade nas_attn, which reads up to {FORMAT}")
+            history.apply(_RECORD.validate_python(fields))
+        except UserError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise UserError(f"{path} is damaged in line {number} ({cause}); restore it from a copy") from error
+    return history
+
+
+class Ledger:
+    """The one writer. Without a folder it keeps the history in memory only."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.history = History()
+        self._path = folder / FILE_NAME if folder else None
+        self._length = 0
+        if folder and self._path and self._path.exists():
+            self.history = read_history(folder)
+            self._length = self._path.read_bytes().rfind(b"\n") + 1
+
+    def restart(self) -> None:
+        self.history, self._length = History(), 0
+
+    def append(self, record: Record) -> None:
+        """The record is on disk when this returns."""
+        fields = {"kind": record.kind} | _RECORD.dump_python(record, mode="json")
+        line = json.dumps(fields, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+        if self._path:
+            try:
+                with self._path.open("ab") as file:
+                    file.truncate(self._length)  # drops a line torn by a crash or a full disk
+                    file.write(line)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise StudyError.cannot_write(self._path, error) from error
+        self._length += len(line)
+        self.history.apply(_RECORD.validate_python(json.loads(line)))
 
 
 def weights_name(run: int) -> str:
@@ -102,3 +158,16 @@ def is_running(folder: Path) -> bool:
         return True
     except OSError:  # a read-only folder
         return False
+
+
+def has_progress(history: History, folder: Path) -> bool:
+    """A study without any starts again under any settings: whatever made its runs fail may have been fixed."""
+    return any(run.status == "complete" for run in history.runs.values()) or any(
+        folder.glob("checkpoints/*.safetensors")
+    )
+
+
+def recorded_settings(folder: Path) -> Settings | None:
+    """Those of the study that a command would continue in this folder."""
+    history = read_history(folder) if (folder / FILE_NAME).is_file() else History()
+    return history.study.settings if history.sittings and has_progress(history, folder) else None

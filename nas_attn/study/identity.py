@@ -1,16 +1,24 @@
-"""What makes a study's runs comparable, and the user's files that they depend on."""
+"""What makes a study's runs comparable: its settings, the user's files and the libraries' versions."""
 
 import ast
 import hashlib
 import json
+import os
+import platform
 from collections.abc import Callable, Iterator
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from nas_attn import usercode
 from nas_attn.errors import UserError
+from nas_attn.study.records import StudyRecord
 from nas_attn.study.settings import Settings
 from nas_attn.training.recipe import CODE_KEYS
+
+_CARRIED_OVER = {"task", "model", "data", "objectives", "latency", "training", "search", "confirm"}
+_LIBRARIES = ("nas-attn", "torch", "torchvision", "timm", "numpy", "optuna", "ray", "scikit-learn")
+_MUST_MATCH = ("nas-attn", "torch", "torchvision")
 
 
 def with_files(settings: Settings, replace: Callable[[Path], object]) -> dict[str, Any]:
@@ -34,13 +42,47 @@ def user_files(settings: Settings) -> list[Path]:
 
 def identity(settings: Settings, fingerprint: str) -> dict[str, Any]:
     """Files count by their content, so a study may move, and a comment may change."""
-    data = with_files(settings, _digest)
-    del data["training"]["compile"]
-    kept = {key: data[key] for key in ("task", "model", "plugins", "training", "latency", "space")}
+    kept = _comparable(with_files(settings, _digest))
     # Points are positions in the space's lists, so their order matters too.
     kept["space"]["order"] = [[name, *knobs] for name, knobs in settings.space.attention.items()]
     kept["space"]["order"].append(list(settings.space.backbone))
     return json.loads(json.dumps(kept | {"data": f"images and labels with the fingerprint {fingerprint[:12]}"}))
+
+
+def recorded_identity(record: StudyRecord) -> dict[str, Any]:
+    """A key that was added since counts with its declared default, which is how the study ran without it."""
+    declared = _comparable(record.settings.model_dump(mode="json"))
+    return overlaid(declared, record.identity)
+
+
+def _comparable(data: dict[str, Any]) -> dict[str, Any]:
+    del data["training"]["compile"]
+    return {key: data[key] for key in ("task", "model", "plugins", "training", "latency", "space")}
+
+
+def overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    nested = {key for key in above if isinstance(above[key], dict) and isinstance(below.get(key), dict)}
+    return below | above | {key: overlaid(below[key], above[key]) for key in nested}
+
+
+def continued(settings: Settings, recorded: Settings) -> Settings:
+    """`settings`, in which each key that the file leaves out has the value that the study recorded.
+
+    Limits, extra networks and the cluster are wishes of one sitting. And a ledger may be a stranger's, so it names no
+    file to load.
+    """
+    kept = recorded.model_dump(mode="json", include=_CARRIED_OVER)
+    del kept["search"]["time"], kept["data"]["root"], kept["model"]["checkpoint"]
+    for name in ("model", "training"):
+        kept[name] = {
+            key: value
+            for key, value in kept[name].items()
+            if not usercode.is_reference(value) and not any(files_named_by(value))
+        }
+    given = settings.model_dump(mode="json", exclude_unset=True)
+    if given.get("training", {}).get("augment") == {}:  # `augment: true`
+        del kept["training"]["augment"]
+    return Settings.model_validate(overlaid(kept, given))
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
@@ -48,11 +90,7 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
         for name in old | new:
             yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
-        yield f"{key} was {_shown(old)} and is now {_shown(new)}"
-
-
-def _shown(value: Any) -> str:
-    return "not set" if value is None else str(value)
+        yield f"{key} was {'not set' if old is None else old} and is now {'not set' if new is None else new}"
 
 
 def _files_behind(path: Path) -> list[Path]:
@@ -66,3 +104,31 @@ def _digest(path: Path) -> str:
     for file in _files_behind(path):
         digest.update(ast.unparse(usercode.parse(file)).encode() if file.suffix == ".py" else file.read_bytes())
     return f"a file with the content {digest.hexdigest()[:12]}"
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            found[library] = version(library)
+        except PackageNotFoundError:
+            continue
+    return found
+
+
+def mismatch(driver: dict[str, str], node: dict[str, str]) -> str | None:
+    """A build's tag may differ: a head node without a GPU often has torch's CPU build."""
+    for library in _MUST_MATCH:
+        here, there = (each.get(library, "missing").partition("+")[0] for each in (driver, node))
+        if here != there:
+            return f"{library} {there} where the driver has {here}; install the same versions on every node"
+    return None
+
+
+def files_named_by(knob: Any) -> Iterator[Path]:
+    """timm loads weights from the files that some of its knobs name."""
+    if isinstance(knob, dict | list):
+        for each in knob.values() if isinstance(knob, dict) else knob:
+            yield from files_named_by(each)
+    elif isinstance(knob, str) and os.path.isfile(knob):  # noqa: PTH113 - Path.is_file can raise
+        yield Path(knob)

@@ -8,20 +8,27 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from nas_attn import usercode
-from nas_attn.data.settings import BUILT_IN
 from nas_attn.errors import UserError, unknown
-from nas_attn.section import as_list
+from nas_attn.section import as_list, explain
+from nas_attn.study.identity import continued
 from nas_attn.study.settings import Settings
-from nas_attn.study.shipped import shipped
 from nas_attn.study.yaml_reader import parse, read_mapping
+from nas_attn.tasks import named_datasets
 from nas_attn.training.recipe import CODE_KEYS
 
 StudySource = str | Path | Mapping[str, Any]
+DEFAULT_SPACE = "lightweight"
 _SHORTHANDS = {"model": "name", "data": "source"}
+_PACKAGE = Path(__file__).parents[1]
 
 
-def load_settings(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """`study` is a file, a shipped name or the file's content. `overrides` maps dotted keys to values."""
+def load_settings(
+    study: StudySource, overrides: Mapping[str, Any] | None = None, recorded: Settings | None = None
+) -> Settings:
+    """`study` is a file, a shipped name or the file's content. `overrides` maps dotted keys to values.
+
+    `recorded` are the settings of the study that it continues.
+    """
     if isinstance(study, Mapping):
         raw, name, base = copy.deepcopy(dict(study)), "study", Path.cwd()
     else:
@@ -29,14 +36,16 @@ def load_settings(study: StudySource, overrides: Mapping[str, Any] | None = None
         raw, name, base = read_mapping(file), file.stem, file.parent
     try:
         raw = _lowered(raw)
-        raw = {"name": name} | raw | {"space": raw.get("space") or "lightweight"}
+        space = raw.get("space") or (recorded.space.model_dump(mode="json") if recorded else DEFAULT_SPACE)
+        raw = {"name": name} | raw | {"space": space}
         _anchor(raw, base)
         for key, value in (overrides or {}).items():
             _override(raw, key, value)
             _anchor(raw, Path.cwd())
-        return Settings.model_validate(raw)
+        settings = Settings.model_validate(raw)
+        return continued(settings, recorded) if recorded else settings
     except ValidationError as error:
-        raise UserError(f"{describe(study)}: {_explain(error)}") from error
+        raise UserError(f"{describe(study)}: {explain(error)}") from error
     except UserError as error:
         raise UserError(f"{describe(study)}: {error}") from error
 
@@ -92,12 +101,11 @@ def _anchor(raw: dict[str, Any], base: Path) -> None:
     def source(text: str) -> str:
         if usercode.is_reference(text):
             return code_or_name(text)
-        if text.lower() in BUILT_IN:
+        if text.lower() in named_datasets():
             return text.lower()
         if not _absolute(text, base).exists():
-            raise UserError(
-                f"data.source: {_absolute(text, base)} does not exist, and: {unknown('data set', text, BUILT_IN)}"
-            )
+            hint = unknown("data set", text, named_datasets())
+            raise UserError(f"data.source: {_absolute(text, base)} does not exist, and: {hint}")
         return path(text)
 
     def path(text: str) -> str:
@@ -142,17 +150,12 @@ def _as_spelt_in(section: dict[str, Any], key: str) -> str:
     return next((each for each in section if str(each).lower() == key.lower()), key.lower())
 
 
-def _explain(error: ValidationError) -> str:
-    problems: dict[str, list[str]] = {}
-    for problem in error.errors():
-        # Pydantic adds the branch of a union to the location.
-        keys = [str(part) for part in problem["loc"] if str(part).isidentifier() and part not in ("int", "str", "bool")]
-        if problem["type"] == "value_error":
-            message = str(problem["ctx"]["error"])
-        elif problem["type"] == "missing":
-            message = "this key is required"
-        else:
-            wanted = "should hold keys and values" if problem["type"] in ("model_type", "dict_type") else problem["msg"]
-            message = f"{str(problem['input'])[:60]!r} {wanted.removeprefix('Input ')}"
-        problems.setdefault(".".join(keys), []).append(message)
-    return "\n".join(f"{key}{': ' * bool(key)}{', or '.join(messages)}" for key, messages in problems.items())
+def shipped(kind: Literal["studies", "search_spaces"]) -> dict[str, Path]:
+    # A wheel holds them inside the package, a checkout beside it.
+    root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+    return {file.stem: file for file in sorted((root / kind).glob("*.yaml"))}
+
+
+def summary(file: Path) -> str:
+    """The comment in the file's first line."""
+    return file.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

@@ -2,15 +2,26 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
+from nas_attn import usercode
 from nas_attn.data.settings import DataSettings
-from nas_attn.errors import UserError
+from nas_attn.errors import UserError, unknown
 from nas_attn.models.settings import LatencySettings, ModelSettings
 from nas_attn.section import Section, as_list
 from nas_attn.space.spec import SpaceSpec
+from nas_attn.tasks import TASKS
 from nas_attn.training.recipe import Recipe
 
 DEFAULT_TRIALS = 24
@@ -118,7 +129,7 @@ class Settings(Section):
     name: str = Field(min_length=1)
     model: ModelSettings
     data: DataSettings
-    task: Literal["classification", "detection"] = "classification"
+    task: Annotated[str, AfterValidator(str.lower)] = next(iter(TASKS))
     space: SpaceSpec
     plugins: list[Path] = Field(default=[])
     objectives: Annotated[list[Objective], BeforeValidator(as_list), Field(min_length=1, max_length=4)] = Field(
@@ -139,6 +150,21 @@ class Settings(Section):
         if not {"accuracy", "efficiency"}.intersection(objectives):
             raise UserError("include accuracy or efficiency; cost alone needs no training")
         return list(dict.fromkeys(objectives))
+
+    @model_validator(mode="after")
+    def _suit_the_task(self) -> Self:
+        if self.task not in TASKS:
+            raise unknown("task", self.task, TASKS)
+        info, metric = TASKS[self.task], self.training.metric
+        is_own = usercode.is_reference(metric) and info.takes_own_metric
+        if "metric" in self.training.model_fields_set and metric not in info.metrics and not is_own:
+            known = [*info.metrics, *["my_file.py:function"] * info.takes_own_metric]
+            others = "".join(f" It belongs to `task: {name}`." for name in TASKS if metric in TASKS[name].metrics)
+            raise UserError(f"training.metric: {unknown(f'{self.task} metric', metric, known)}{others}")
+        for key in info.refused_keys:
+            if getattr(self.training, key):
+                raise UserError(f"training.{key} does not apply to {self.task}; remove it")
+        return self
 
     @property
     def costs(self) -> list[str]:

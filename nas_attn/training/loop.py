@@ -1,28 +1,29 @@
-"""The training loop."""
+"""The training loop, with its optimiser, its schedule and its care for BatchNorm's statistics."""
 
 import math
 import time
-from collections.abc import Collection, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.optim import Optimizer
 
+from nas_attn import usercode
+from nas_attn.errors import UserError
 from nas_attn.models.trace import evaluating
-from nas_attn.training import batch_norm
-from nas_attn.training.device import mixed_precision
+from nas_attn.training.device import GraphedStep, GuardedConvolutions, mixed_precision
 from nas_attn.training.feed import Data
 from nas_attn.training.frozen import FrozenFront, cache_front
-from nas_attn.training.graph import GraphedStep
-from nas_attn.training.guard import GuardedConvolutions
-from nas_attn.training.optimizer import make_optimizer, rate_factor
-from nas_attn.training.recipe import Recipe
-from nas_attn.training.scoring import evaluate
-from nas_attn.training.task import Task
+from nas_attn.training.recipe import OPTIMIZERS, Recipe
+from nas_attn.training.scoring import Supervision, evaluate
 
 COMPILE_PAYS_AFTER_SECONDS = 1800
+_RECOUNTED_BATCHES = 8
+_NEGLIGIBLE = 0.01
 
 
 class Trainer:
@@ -36,7 +37,7 @@ class Trainer:
     def __init__(
         self,
         model: nn.Module,
-        task: Task,
+        task: Supervision,
         recipe: Recipe,
         data: Data,
         seed: int,
@@ -67,7 +68,7 @@ class Trainer:
         """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
 
         self._precision = mixed_precision(data.device) if recipe.precision == "auto" else None
-        self._guard = nullcontext if built_in or data.device.type != "cpu" else GuardedConvolutions
+        self._guard: Callable[[], Any] = nullcontext if built_in or data.device.type != "cpu" else GuardedConvolutions
         self.scaler = torch.amp.GradScaler(data.device.type, enabled=self._precision == torch.float16)
         self.loss_sum = torch.zeros((), device=data.device)
         self.generator = torch.Generator(data.device).manual_seed(seed)
@@ -103,14 +104,15 @@ class Trainer:
                 and remaining > COMPILE_PAYS_AFTER_SECONDS
             )
             if pays and self._on_gpu_and_static:
-                torch._dynamo.config.suppress_errors = True  # nobody asked for it, so it must not fail the run
                 self._compile()
+                # Nobody asked for it, so it must not fail the run.
+                self._guard = lambda: torch._dynamo.config.patch(suppress_errors=True)
             yield True
         if self.averages:
             torch._foreach_copy_(self._weights, self.averages)
-        if not self.diverged and (stale := batch_norm.stale_layers(self.model, self.steps * self.accumulate)):
-            count = min(batch_norm.BATCHES, len(self.feed) // self.batch_size) * self.batch_size
-            with batch_norm.recounting(stale), self._autocast():
+        if not self.diverged and (stale := _stale_batch_norms(self.model, self.steps * self.accumulate)):
+            count = min(_RECOUNTED_BATCHES, len(self.feed) // self.batch_size) * self.batch_size
+            with _recounting(stale), self._autocast():
                 for batch in self._batches(torch.arange(count)):
                     self.task.loss(self._network, *batch)
 
@@ -185,7 +187,7 @@ def _set_modes(model: nn.Module, new: Collection[nn.Module], recipe: Recipe) -> 
     model.train(not recipe.freeze)
     if recipe.freeze:
         model.requires_grad_(False)
-    for layer in batch_norm.layers(model) if recipe.keep_statistics else ():
+    for layer in _batch_norms(model) if recipe.keep_statistics else ():
         layer.eval()
     for module in new:
         module.train()
@@ -207,3 +209,71 @@ def _lay_out(model: Any, data: Data, is_known_to_work: bool) -> None:
                 raise
             data.memory_format = torch.contiguous_format
             model.to(memory_format=data.memory_format)
+
+
+def make_optimizer(model: nn.Module, new: Collection[nn.Module], recipe: Recipe) -> Optimizer:
+    """`new` are the modules without pretrained weights, which may learn faster."""
+    if recipe.optimizer not in OPTIMIZERS:
+        optimizer = usercode.load(recipe.optimizer)(model)
+        if not isinstance(optimizer, Optimizer):
+            raise UserError(f"training.optimizer must return a torch optimiser, not {type(optimizer).__name__}")
+        return optimizer
+    assert recipe.learning_rate is not None and recipe.weight_decay is not None
+    fresh = {parameter for module in new for parameter in module.parameters()}
+    members: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            rate = recipe.learning_rate * (recipe.new_weights_factor if parameter in fresh else 1)
+            decay = recipe.weight_decay if recipe.decay_all or parameter.dim() > 1 else 0.0
+            members.setdefault((rate, decay), []).append(parameter)
+    groups: Any = [{"params": each, "lr": rate, "weight_decay": decay} for (rate, decay), each in members.items()]
+    if recipe.optimizer == "sgd":
+        sgd = torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
+        # Fused SGD leaves these uninitialised if float16's loss scaling skips the first step.
+        for parameter in (parameter for each in members.values() for parameter in each if recipe.momentum):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
+    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    return kind(groups, betas=(recipe.momentum, 0.999), fused=True)
+
+
+def rate_factor(recipe: Recipe, step: int, steps: int) -> float:
+    """The share of the peak learning rate at a step, counted from 0."""
+    warmup = round(recipe.warmup * steps)
+    if step < warmup:
+        return (step + 1) / (warmup + 1)
+    progress = (step - warmup) / (steps - warmup)
+    match recipe.schedule:
+        case "cosine":
+            return (1 + math.cos(math.pi * progress)) / 2
+        case "linear":
+            return 1 - progress
+        case "step":
+            return 0.1 ** sum(step >= milestone * steps for milestone in recipe.milestones)
+    return 1.0
+
+
+def _batch_norms(model: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+
+
+def _stale_batch_norms(model: nn.Module, batches_seen: int) -> list[_BatchNorm]:
+    """Those whose statistics still hold part of their initial values.
+
+    That would count against any attention with a slow momentum, such as CBAM's 0.01, for hundreds of steps.
+    """
+    learning = (layer for layer in _batch_norms(model) if layer.training)
+    return [layer for layer in learning if layer.momentum and (1 - layer.momentum) ** batches_seen > _NEGLIGIBLE]
+
+
+@contextmanager
+def _recounting(layers: list[_BatchNorm]) -> Iterator[None]:
+    """The layers' statistics become the plain mean over the batches run in here."""
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.reset_running_stats()
+        layer.momentum = None
+    with torch.no_grad():
+        yield
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.momentum = momentum

@@ -5,22 +5,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from nas_attn import usercode
-from nas_attn.errors import UserError, unknown
+from nas_attn.errors import unknown
 from nas_attn.section import Section
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 OPTIMIZERS = {"sgd": (0.1, 5e-4), "adam": (1e-3, 0.0), "adamw": (2e-3, 0.05)}
 """Each optimiser's default learning rate and weight decay, for training from scratch."""
-METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
-DETECTION_METRICS = ("map50", "map")
 CODE_KEYS = ("optimizer", "metric", "loss", "transform", "function")
 """The keys that can name the user's own code."""
-_FINE_TUNING = {"epochs": 4, "batch_size": 16, "new_weights_factor": 10.0}
 _FINE_TUNING_SLOWDOWN = 10
-_FINE_TUNING_A_CLASSIFIER = {"label_smoothing": 0.1, "keep_statistics": True}
 _UNAUGMENTED = {"shift": 0, "flip": False, "zoom": 0.0}
-_ONLY_FOR_CLASSIFIERS = ("mixup", "label_smoothing", "class_weights", "loss", "transform")
 
 
 class Augmentation(Section):
@@ -71,33 +66,18 @@ class Recipe(Section):
     def _name_or_code(cls, value: str | None, info: Any) -> str | None:
         if value is None or usercode.is_reference(value):
             return value
-        names = {"optimizer": OPTIMIZERS, "metric": METRICS + DETECTION_METRICS}.get(info.field_name, ())
-        if value.lower() not in names:
+        names = OPTIMIZERS if info.field_name == "optimizer" else ()
+        if value.lower() not in names and info.field_name != "metric":  # only the task knows its metrics
             raise unknown(info.field_name, value, [*names, "my_file.py:function"])
         return value.lower()
 
-    def resolved(self, fine_tunes: bool, mirror: bool, side: int, detects: bool = False) -> Self:
+    def resolved(self, fine_tunes: bool, of_task: dict[str, Any]) -> Self:
         """The recipe with every default that depends on the task, the model or the data filled in."""
-        self._check_task(detects)
         rate, decay = OPTIMIZERS.get(self.optimizer, (None, None))
         defaults: dict[str, Any] = {"learning_rate": rate, "weight_decay": decay}
         if fine_tunes:
-            defaults |= _FINE_TUNING | {"learning_rate": rate and rate / _FINE_TUNING_SLOWDOWN}
-        usual: dict[str, Any] = {"shift": side // 8, "flip": mirror}
-        if detects:
-            defaults |= {"metric": DETECTION_METRICS[0], "batch_size": 16, "epochs": 20 if fine_tunes else 100}
-        elif fine_tunes:
-            defaults |= _FINE_TUNING_A_CLASSIFIER
-            usual |= {"shift": 0, "zoom": 0.15}  # black borders are new to a pretrained network
-        if self.freeze:  # its output can be reused only for images that stay the same
-            usual = _UNAUGMENTED
+            defaults |= {"learning_rate": rate and rate / _FINE_TUNING_SLOWDOWN, "new_weights_factor": 10.0}
+        # A frozen network's output can be reused only for images that stay the same.
+        usual = _UNAUGMENTED if self.freeze else of_task.get("augment", {})
         given = self.model_dump(exclude_unset=True, exclude_none=True)
-        return self.model_validate(defaults | given | {"augment": usual | given.get("augment", {})})
-
-    def _check_task(self, detects: bool) -> None:
-        if "metric" in self.model_fields_set and (self.metric in DETECTION_METRICS) != detects:
-            fix = f"use {' or '.join(DETECTION_METRICS)}" if detects else "add `task: detection` to the study"
-            raise UserError(f"training.metric: {self.metric} does not suit this task; {fix}")
-        for key in _ONLY_FOR_CLASSIFIERS if detects else ():
-            if getattr(self, key):
-                raise UserError(f"training.{key} applies only to classification; remove it")
+        return self.model_validate(defaults | of_task | given | {"augment": usual | given.get("augment", {})})

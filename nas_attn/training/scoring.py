@@ -1,17 +1,38 @@
-"""Scoring a model on a split."""
+"""What the loop needs of a task, and scoring a model on a split."""
 
 import math
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from nas_attn.models.trace import evaluating
 from nas_attn.training.feed import Data
-from nas_attn.training.task import Task
 
+Scorer = Callable[[np.ndarray], float]
+"""The metric in percent on the images with the given indices, which may repeat."""
 RESAMPLES = 200
+
+
+class Supervision(Protocol):
+    @abstractmethod
+    def training_batch(self, images: Tensor, labels: Tensor, generator: Generator) -> tuple[Tensor, Any]:
+        """The network's augmented input and the loss's targets, from images and labels as stored."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Any) -> Tensor: ...
+
+    @abstractmethod
+    def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        """One row per image."""
+
+    @abstractmethod
+    def scorer(self, predictions: Tensor, labels: Tensor) -> Scorer:
+        """Both tensors are on the CPU."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +43,7 @@ class Score:
     """The metric on bootstrap samples of the images. Every run gets the same samples, so they pair up."""
 
 
-def predict(model: nn.Module, task: Task, data: Data, split: str, order: Tensor, batch_size: int) -> Tensor:
+def predict(model: nn.Module, task: Supervision, data: Data, split: str, order: Tensor, batch_size: int) -> Tensor:
     # By default, cuDNN rounds float32 convolutions to the 10 bits of TF32.
     cudnn = torch.backends.cudnn
     with evaluating(model), cudnn.flags(enabled=cudnn.enabled, benchmark=cudnn.benchmark, allow_tf32=False):
@@ -31,7 +52,13 @@ def predict(model: nn.Module, task: Task, data: Data, split: str, order: Tensor,
 
 
 def evaluate(
-    model: nn.Module, task: Task, data: Data, split: str, batch_size: int, most: int | None = None, resamples: int = 0
+    model: nn.Module,
+    task: Supervision,
+    data: Data,
+    split: str,
+    batch_size: int,
+    most: int | None = None,
+    resamples: int = 0,
 ) -> Score:
     """Score the split, or its first `most` images."""
     count = min(len(data[split]), most or len(data[split]))

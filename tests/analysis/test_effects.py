@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nas_attn.analysis.effects import contrasts, effects, true_effects
-from nas_attn.analysis.features import random_points
+from nas_attn.analysis.kernel import random_points
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.search.proposer import Proposer
 from tests.analysis.toy_domain import CBAM_PRE, ECA, SE4, Toy

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from nas_attn.analysis.features import Features, random_points
-from nas_attn.analysis.kernel import CURVES, PooledKernel
+from nas_attn.analysis.kernel import CURVES, Features, PooledKernel, random_points
 from nas_attn.analysis.surrogate import MAX_ARCHITECTURES, Scale, Surrogate
 from nas_attn.space.domain import Slot
 from tests.analysis.toy_domain import ECA, NONE, Toy

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.simulation import World
-from nas_attn.analysis.verdicts import Difference, difference, error_rate, seeds_for, smallest_effect
-from nas_attn.study.job import Job
+from nas_attn.analysis.confirmation import Difference, difference, error_rate, seeds_for, smallest_effect
+from nas_attn.runners.interface import Job
+from nas_attn.study.records import Outcome
+from tests.simulated import World
 
 
 def run(accuracy, resampled=None, status="complete"):
-    return {"status": status, "test_accuracy": accuracy, "test_resampled": resampled or [accuracy] * 5}
+    return Outcome(status, test_accuracy=accuracy, test_resampled=[accuracy] * 5 if resampled is None else resampled)
 
 
 def test_without_image_noise_the_interval_is_the_paired_t_interval():
@@ -28,7 +29,7 @@ def test_intervals_cover_the_truth_whether_images_or_seeds_are_the_limit(images,
         jobs = [
             [(Job(0, world.space.architecture(p), number, test=True), p) for p in points] for number in range(seeds)
         ]
-        gain = difference([[vars(world.train(*job)) for job in pair] for pair in jobs], images)
+        gain = difference([[world.train(*job) for job in pair] for pair in jobs], images)
         covered += [abs(gain.mean) <= gain.margin(0.05)] if gain else []
     assert 0.93 <= np.mean(covered) < 1
 
@@ -36,7 +37,7 @@ def test_intervals_cover_the_truth_whether_images_or_seeds_are_the_limit(images,
 def test_a_diverged_seed_counts_against_the_finalist_and_never_for_it():
     good, diverged = (
         [(run(82.0 + step / 10), run(80.0)) for step in range(6)],
-        run(None, [], "diverged") | {"test_resampled": []},
+        run(None, [], "diverged"),
     )
     assert difference(good, 10_000).verdict(0.05, 0.5) == "better"
     assert difference([*good, (diverged, run(80.0))], 10_000).verdict(0.05, 0.5) == "inconclusive"

@@ -99,9 +99,8 @@ def test_the_export_command_survives_a_shell(tmp_path):
     assert shlex.split(export_command(study))[2] == str(study.folder)
 
 
-def test_names_of_metrics_and_amounts(study):
-    opened = study.open()
+def test_names_of_metrics_and_amounts(tmp_path):
     for metric, name in {"macro_f1": "macro-F1", "map50": "mAP@0.5", "own.py:auc": "auc"}.items():
-        opened.history.study["settings"]["training"]["metric"] = metric
-        assert metric_name(opened) == name
+        overrides = {"training.metric": metric, "task": "detection" if metric == "map50" else None}
+        assert metric_name(MadeUp(tmp_path / name, overrides).open()) == name
     assert [amount(each) for each in (999, 75_002, 999_990, 1.51e6, 2e9)] == ["999", "75k", "1M", "1.51M", "2G"]

@@ -1,14 +1,22 @@
 """The eager shortcuts against PyTorch's own operations, in any memory layout."""
 
+import inspect
+import sys
+from collections import defaultdict
+
+import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from nas_attn.attention import ops
+from nas_attn.attention import TYPES, convolution, create, ops
 from nas_attn.attention.convolution import ThinConv2d
 
 quick = settings(derandomize=True, deadline=None, max_examples=80)
+OPERATIONS = {
+    name: each for home in (ops, convolution) for name, each in vars(home).items() if hasattr(each, "__wrapped__")
+}
 
 
 @st.composite
@@ -21,6 +29,55 @@ def maps(draw, widths=(1, 2, 5, 8, 70)):
 
 def assert_same(ours, theirs, *inputs):
     torch.testing.assert_close(*((y, torch.autograd.grad(y.sin().sum(), inputs)) for y in (ours, theirs)))
+
+
+@pytest.fixture(scope="module")
+def calls():
+    """The arguments that the built-in types give to each operation."""
+    seen = defaultdict(list)
+
+    def recording(name):
+        def record(*args, **kwargs):
+            seen[name].append((args, kwargs))
+            return OPERATIONS[name](*args, **kwargs)
+
+        return record
+
+    torch.manual_seed(0)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in [each for name, each in sys.modules.items() if name.startswith("nas_attn.attention.")]:
+            for name in OPERATIONS.keys() & vars(module).keys():
+                patch.setattr(module, name, recording(name))
+        for kind, knobs in [(kind, {}) for kind in TYPES] + [("ge", {"variant": "theta"})]:
+            for channels, layout in [(20, torch.channels_last), (72, torch.contiguous_format)]:
+                x = torch.randn(3, channels, 5, 7, dtype=torch.float64).contiguous(memory_format=layout)
+                create(kind, channels, size=(5, 7), **knobs).double()(x.requires_grad_())
+    return seen
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_fast_path_equals_its_plain_formula(name, calls, monkeypatch):
+    def step(operation, args, kwargs):
+        # Noise breaks ties between maxima, whose gradient may go to either.
+        torch.manual_seed(0)
+        args = [each.detach() + torch.rand_like(each) if torch.is_tensor(each) else each for each in args]
+        inputs = [each.requires_grad_() for each in args if torch.is_tensor(each)]
+        inputs += [weight for each in args if isinstance(each, nn.Module) for weight in each.parameters()]
+        y = operation(*args, **kwargs)
+        y = y if torch.is_tensor(y) else torch.stack(y)
+        # A mask is equal to itself broadcast.
+        y = y.expand_as(args[1]) if name in ("spread", "per_channel", "per_pixel") else y
+        return y, torch.autograd.grad(y.sin().sum(), inputs, materialize_grads=True)
+
+    assert calls[name], "no built-in type calls it"
+    fast = [step(OPERATIONS[name], *call) for call in calls[name]]
+    monkeypatch.setattr(ops, "is_eager", lambda x: False)
+    torch.testing.assert_close(fast, [step(inspect.unwrap(OPERATIONS[name]), *call) for call in calls[name]])
+
+
+def test_operations_take_keywords():
+    x = torch.randn(2, 3, 4, 5)
+    assert torch.equal(ops.max_along(dim=2, x=x), x.amax(2, keepdim=True))
 
 
 @quick

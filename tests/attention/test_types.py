@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from nas_attn.attention import TYPES, create, signature, unfit
-from nas_attn.data.readers.named import SAMPLE_FILE
 from nas_attn.models.cost import count
+from nas_attn.tasks.classification.readers.named import SAMPLE_FILE
 
 REAL = [name for name in TYPES if name != "none"]
 # Knobs that matter only together with another.

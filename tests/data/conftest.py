@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nas_attn.data.prepare import prepare
-from nas_attn.data.readers.named import SAMPLE_FILE
 from nas_attn.data.settings import DataSettings
+from nas_attn.tasks.classification.readers.named import SAMPLE_FILE
+from nas_attn.tasks.classification.readers.prepare import prepare
 
 
 @pytest.fixture(autouse=True)

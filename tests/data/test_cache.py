@@ -9,7 +9,8 @@ from nas_attn.data import prepare as preparing
 from nas_attn.data.dataset import Dataset
 
 HOLD = (
-    "import sys; from nas_attn.data.prepare import DataSettings, prepare\n"
+    "import sys; from nas_attn.data.settings import DataSettings\n"
+    "from nas_attn.tasks.classification.readers.prepare import prepare\n"
     "dataset = prepare(DataSettings(source=sys.argv[1]), progress=False)\n"
     "print(dataset.fingerprint, flush=True); sys.stdin.read()"
 )

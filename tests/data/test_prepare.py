@@ -10,9 +10,9 @@ from PIL import Image
 
 from nas_attn.data import scan
 from nas_attn.data.decode import load_image
-from nas_attn.data.prepare import prepare
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError
+from nas_attn.tasks.classification.readers.prepare import prepare
 
 
 def test_training_sees_exactly_what_load_image_gives(pets, load, contents, clothes):
@@ -138,7 +138,7 @@ def test_settings_are_light_and_preparing_needs_no_torch(pets):
     script = (
         "import sys; from nas_attn.data.settings import DataSettings\n"
         "assert not {'numpy', 'PIL', 'torch'} & set(sys.modules)\n"
-        "from nas_attn.data.prepare import prepare\n"
+        "from nas_attn.tasks.classification.readers.prepare import prepare\n"
         "for source in sys.argv[1], 'fashion-mnist-sample': prepare(DataSettings(source=source))\n"
         "assert 'torch' not in sys.modules"
     )

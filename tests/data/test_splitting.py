@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_attn.data.listing import TEST, TRAIN, VAL
-from nas_attn.data.splitting import hold_out, link, numbered, subset
+from nas_attn.data.splits import hold_out, link, numbered, subset
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 FRACTIONS = {VAL: 0.2, TEST: 0.1}

@@ -61,9 +61,9 @@ def test_a_larger_budget_extends_a_study_and_few_weights_are_kept(search):
     study = search({"confirm.seeds": 0, "search.trials": 20})
     assert figures(study)[: len(before)].equals(before)
     assert (study.runs()["phase"] == "search").sum() == 20
-    kept = [study.history.runs[int(file.stem)]["id"] for file in (study.folder / "weights").iterdir()]
+    kept = [study.history.runs[int(file.stem)].id for file in (study.folder / "weights").iterdir()]
     assert len(kept) == len(set(kept)) < len(study.results())
-    assert study.history.runs[0]["id"] in kept
+    assert study.history.runs[0].id in kept
 
 
 def test_a_change_that_makes_runs_incomparable_is_refused_by_name(search):
@@ -157,7 +157,7 @@ def test_finalists_can_be_judged_against_the_model_as_given_even_if_that_is_over
         study.results().query("role == 'finalist'").itertuples(),
     )
     means = runs.groupby("id")["test_accuracy"].mean()
-    assert finalist.model_gain == pytest.approx(means[finalist.id] - means[study.history.runs[0]["id"]])
+    assert finalist.model_gain == pytest.approx(means[finalist.id] - means[study.history.runs[0].id])
     assert finalist.model_gain_low < finalist.model_gain < finalist.model_gain_high
-    assert study.recommendation().id != study.history.runs[0]["id"]
+    assert study.recommendation().id != study.history.runs[0].id
     assert "Against the model as given" in (study.folder / "report.html").read_text()

@@ -1,8 +1,7 @@
 import pytest
 
 import nas_attn
-from nas_attn.study.loading import load_settings
-from nas_attn.study.shipped import shipped, summary
+from nas_attn.study.loading import load_settings, shipped, summary
 from nas_attn.study.yaml_reader import read_mapping
 
 STUDIES = [name for name, file in shipped("studies").items() if "task" not in read_mapping(file)]

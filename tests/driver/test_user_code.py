@@ -67,7 +67,7 @@ def test_the_users_loss_metric_and_optimiser_are_used(search):
     study = search(
         {f"training.{key}": f"own.py:{key}" for key in ("loss", "metric", "optimizer")} | {"space.where": {}}
     )
-    assert all(run["curve"] == [[7, 42], [7, 42]] for run in study.history.runs.values())
+    assert all(run.curve == [(7, 42), (7, 42)] for run in study.history.runs.values())
 
 
 def test_a_study_in_which_all_failed_starts_again_once_the_code_is_mended(search, tmp_path):

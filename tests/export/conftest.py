@@ -1,5 +1,4 @@
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -8,8 +7,10 @@ from PIL import Image
 
 import nas_attn
 from nas_attn import attention
-from nas_attn.data.prepare import prepare
-from nas_attn.data.settings import SAMPLE, DataSettings
+from nas_attn.data.settings import DataSettings
+from nas_attn.guest import as_guest
+from nas_attn.tasks.classification import SAMPLE
+from nas_attn.tasks.classification.readers.prepare import prepare
 
 CLASSES = ["<script>a_b%", "=1+1|*é*", 'it\'s """ {0}\\']
 
@@ -136,11 +137,8 @@ def from_own_files(tmp_path_factory, own_project):
 
 
 @pytest.fixture
-def fresh_plug_ins(monkeypatch):
+def fresh_plug_ins():
     """Load users' files anew, as a new process would, and leave no type registered."""
-    for name in [name for name in sys.modules if name.startswith("user_")]:
-        monkeypatch.delitem(sys.modules, name)
-    yield
+    with as_guest():
+        yield
     attention.TYPES.pop("own_gate", None)
-    for name in ("model", "parts", "parts.units"):
-        sys.modules.pop(name, None)

@@ -11,7 +11,8 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 from nas_attn import open_study
 from nas_attn.export.logs import write_logs
-from nas_attn.study.ledger import Ledger
+from nas_attn.study.folder import Ledger
+from nas_attn.study.records import Finish, Start
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from nas_attn.cli.main import main; main()"
 
@@ -29,12 +30,12 @@ def test_the_real_tools_read_the_logs(searched, tmp_path):
     shown = json.loads(b"".join(optuna_dashboard.wsgi(journal(tmp_path))(request, lambda *_: None)))
     assert (shown["name"], shown["directions"]) == (searched.name, ["maximize", "minimize"])
     assert [[float(value) for value in trial["values"]] for trial in shown["trials"]] == [
-        [run["accuracy"], searched.history.architectures[run["id"]]["params"]] for run in runs
+        [run.accuracy, searched.history.architectures[run.id].params] for run in runs
     ]
 
     events = EventMultiplexer().AddRunsFromDirectory(str(tmp_path / "tensorboard")).Reload()
     for name, run in zip(sorted(events.Runs()), runs, strict=True):
-        for tag, values in zip(("training/loss", "validation/score"), zip(*run["curve"], strict=True), strict=True):
+        for tag, values in zip(("training/loss", "validation/score"), zip(*run.curve, strict=True), strict=True):
             assert {each.step: each.value for each in events.Scalars(name, tag)} == pytest.approx(
                 dict(enumerate(values, 1))
             )
@@ -44,10 +45,9 @@ def test_runs_that_did_not_complete(copied, tmp_path):
     ledger = Ledger(copied)
     last = ledger.history.runs[max(ledger.history.runs)]
     for number, status in enumerate(["stopped", "diverged", "unfinished"], 100):
-        ledger.append("start", run=number, id=last["id"], phase="search", seed=0)
+        ledger.append(Start(number, last.id, "search", 0))
         if status != "unfinished":
-            outcome = last | {"run": number, "status": status, "accuracy": None, "curve": [[None, None]]}
-            ledger.append(**outcome)
+            ledger.append(Finish(status, curve=[(None, None)], run=number))
     write_logs(open_study(copied), tmp_path / "logs")
     trials = optuna.load_study(study_name=None, storage=journal(tmp_path / "logs")).trials
     assert [trial.state.name for trial in trials[-3:]] == ["COMPLETE", "PRUNED", "FAIL"]

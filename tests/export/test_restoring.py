@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from nas_attn import UserError, open_study
-from nas_attn.export.restoring import restore
+from nas_attn.export.trained import restore
 
 pytestmark = pytest.mark.usefixtures("fresh_plug_ins")
 

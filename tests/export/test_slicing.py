@@ -1,4 +1,5 @@
 import ast
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,17 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_attn import attention
+from nas_attn.attention import convolution, layers, ops
+from nas_attn.codegen.own_code import Script, detached
+from nas_attn.codegen.slicing import Slice, call, literal
 from nas_attn.data.decode import load_image
-from nas_attn.export.editing import call, literal
-from nas_attn.export.formulas import plain_formulas
-from nas_attn.export.network import attention_lines, backbone_lines
-from nas_attn.export.own_code import OwnCode, detached
-from nas_attn.export.slicing import Slice
-from nas_attn.models import origins
+from nas_attn.export.script import attention_lines
+from nas_attn.guest import threads
 from nas_attn.models.factory import Factory
+from nas_attn.models.insertion import attach
 from nas_attn.models.settings import ModelSettings
-from nas_attn.models.surgery import attach
-from nas_attn.models.threads import threads
+from nas_attn.models.sources import BuiltIn, Torchvision
 from nas_attn.space.architecture import Architecture
 
 BUILT_IN = [name for name, entry in attention.TYPES.items() if entry.built_in]
@@ -52,9 +52,7 @@ def test_every_type_matches_its_slice(kind):
 
 def test_everything_fits_in_one_file():
     code = Slice()
-    definitions = [attention.TYPES[name].module for name in BUILT_IN] + [
-        each.func for each in origins.BUILT_IN.values()
-    ]
+    definitions = [attention.TYPES[name].module for name in BUILT_IN] + [each.func for each in BuiltIn.models.values()]
     names = {code.take(each) for each in (*definitions, load_image, attach)}
     assert names <= set(run(code))
     assert not {"build", "read", "normalise", "predict", "describe", "HERE", "SHAPE"} & set(run(code))
@@ -73,47 +71,44 @@ def test_everything_fits_in_one_file():
 def test_backbones_are_rebuilt_with_their_attention(model, placement):
     if model["name"].startswith("timm:"):
         pytest.importorskip("timm")
-    factory, code = Factory(ModelSettings(**model), (1, 32, 32), 3), Slice()
+    factory, code = Factory(ModelSettings(**model), (1, 32, 32), 3), Script()
     original = factory.build({}, placement, seed=0)
-    parts = (factory, Architecture.of({}, placement), original, code, OwnCode([], code))
-    assert_same(original, run(code, *backbone_lines(*parts), *attention_lines(*parts))["model"], factory.example)
+    lines = [
+        *factory.lines({}, original, code),
+        *attention_lines(factory, Architecture.of({}, placement), original, code),
+    ]
+    assert_same(original, run(code, *lines)["model"], factory.example)
 
 
 def test_googlenet_keeps_what_its_pretrained_weights_switch_on():
     knobs = {"transform_input": True, "aux_logits": False, "init_weights": False}
-    original = origins.instantiate("torchvision:googlenet", (3, 32, 32), 1000, False, knobs)
-    factory, code = Factory(ModelSettings(name="torchvision:googlenet"), (3, 32, 32), 1000), Slice()
+    original = Torchvision("torchvision:googlenet").build(knobs)
+    factory, code = Factory(ModelSettings(name="torchvision:googlenet"), (3, 32, 32), 1000), Script()
     factory._unfitted = lambda _: original  # as if downloaded
-    copy = run(code, *backbone_lines(factory, Architecture.of({}, {}), original, code, OwnCode([], code)))["model"]
+    copy = run(code, *factory.lines({}, original, code))["model"]
     assert copy.transform_input
     assert_same(original, copy, factory.example)
 
 
-def test_only_what_the_switches_decide_is_folded():
-    source = """
-def f(x, y):
-    if is_eager(x) and y:
-        y = fast(y)
-    elif y > 1:
-        y = dense(y + 1) * 2
-    if is_eager(x) or y:
-        y += 1
-    if not is_eager_on_cpu(x):
-        # Plain.
-        return y
-    # Fast.
-    return fast(y)
-"""
-    expected = """
-def f(x, y):
-    if y > 1:
-        y = (y + 1) * 2
-    if is_eager(x) or y:
-        y += 1
-    # Plain.
-    return y
-"""
-    assert plain_formulas(source) == expected
+def test_every_definition_stands_verbatim_in_our_source():
+    code = Slice()
+    for definition in [attention.TYPES[name].module for name in BUILT_IN]:
+        code.take(definition)
+    for backbone in BuiltIn.models.values():
+        code.take(backbone.func)
+    ours = "\n".join(path.read_text() for path in Path(attention.__file__).parents[1].rglob("*.py"))
+    assert all(f"\n{text}\n" in ours for text in code.definitions().split("\n\n\n"))
+    assert not any(word in code.definitions() for word in ("fast_path", "dense(", "merge_groups"))
+
+
+@pytest.mark.parametrize("module", [ops, convolution, layers])
+def test_a_plug_in_may_borrow_any_operation_or_layer(module):
+    names = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+    for name in set(names) - {"P", "R", "fast_path", "is_eager"}:
+        borrowed = Slice()
+        copy = detached(f"from {module.__name__} import {name}\nused = {name}", borrowed)
+        assert copy == f"import borrowed_layers\nused = borrowed_layers.{name}"
+        assert name in run(borrowed)
 
 
 @pytest.mark.parametrize(

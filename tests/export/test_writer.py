@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import nas_attn
 from nas_attn.cli.main import app
 from nas_attn.export import writer
-from nas_attn.export.readme import escaped
+from nas_attn.export.writer import escaped
 
 GRAPHS = ("onnx", "pt2")
 
@@ -117,7 +117,7 @@ def test_a_front_without_weights_is_trained_again_and_feeds_train(copied, tmp_pa
         assert f"trained again): accuracy {best_score(study, name):.2f}% on validation" in result.stdout
 
     row = study.front().iloc[-1]
-    recorded = study.history.study["settings"]
+    recorded = study.history.study.settings.model_dump(mode="json")
     file_without_knobs = {key: recorded[key] for key in ("data", "training", "cluster")} | {"model": "resnet8"}
     architecture = tmp_path / "front" / row["id"] / "architecture.json"
     final = nas_attn.train(file_without_knobs, architecture, tmp_path / "final", with_validation=True, progress=False)

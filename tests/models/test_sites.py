@@ -7,7 +7,8 @@ from torch import nn
 
 import nas_attn
 from nas_attn.errors import UserError
-from nas_attn.models.origins import instantiate
+from nas_attn.models.factory import Factory
+from nas_attn.models.settings import ModelSettings
 
 # Blocks per stage, a stage being a resolution.
 ZOO = {
@@ -46,6 +47,10 @@ ZOO = {
 }
 
 
+def built(name, arguments):
+    return Factory(ModelSettings(name=name), (3, 32, 32), 4).source.build(arguments)
+
+
 def blocks_per_stage(sites):
     return Counter(site.stage for site in sites if site.position == "after")
 
@@ -53,7 +58,7 @@ def blocks_per_stage(sites):
 @pytest.mark.parametrize("name", ZOO)
 def test_a_library_model_gets_its_stages_and_starts_unchanged_and_learns(name):
     torch.manual_seed(0)
-    model, images = instantiate(name, (3, 64, 64), 4, False, {"num_classes": 4}), torch.randn(2, 3, 64, 64)
+    model, images = built(name, {"num_classes": 4}), torch.randn(2, 3, 64, 64)
     for key, parameter in model.named_parameters():
         if not parameter.any() and not key.endswith("bias"):
             nn.init.constant_(parameter, 0.1)  # a branch that starts at zero would hide its sites
@@ -80,16 +85,12 @@ def test_a_bottleneck_has_narrow_and_wide_sites():
 
 
 def test_a_dense_stage_ends_with_all_its_channels():
-    sites = nas_attn.find_sites(
-        instantiate("torchvision:densenet121", (3, 32, 32), 4, False, {}), torch.zeros(1, 3, 32, 32)
-    )
+    sites = nas_attn.find_sites(built("torchvision:densenet121", {}), torch.zeros(1, 3, 32, 32))
     assert [site.channels for site in sites if site.position == "stage_end"] == [256, 512, 1024, 1024]
 
 
 def test_resolutions_side_by_side_are_stages_and_not_a_neck():
-    sites = nas_attn.find_sites(
-        instantiate("timm:hrnet_w18_small", (3, 64, 64), 4, False, {}), torch.zeros(1, 3, 64, 64)
-    )
+    sites = nas_attn.find_sites(built("timm:hrnet_w18_small", {}), torch.zeros(1, 3, 64, 64))
     assert sorted(blocks_per_stage(sites)) == [1, 2, 3, 4]
 
 
@@ -149,6 +150,6 @@ def test_a_model_without_feature_maps_is_refused(kind):
     if kind == "perceptron":
         model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 2))
     else:
-        model = instantiate("timm:vit_tiny_patch16_224", (3, 32, 32), 2, False, {"img_size": 32, "depth": 1})
+        model = built("timm:vit_tiny_patch16_224", {"img_size": 32, "depth": 1})
     with pytest.raises(UserError, match="no convolutional feature maps"):
         nas_attn.find_sites(model, torch.zeros(1, 3, 32, 32))

@@ -1,13 +1,27 @@
 """Studies with chosen scores, written through the real ledger."""
 
 from nas_attn.analysis.study import open_study
-from nas_attn.study.job import Outcome
-from nas_attn.study.ledger import FORMAT, Ledger
+from nas_attn.models.site import Site
+from nas_attn.study.folder import Ledger
 from nas_attn.study.loading import load_settings
+from nas_attn.study.records import (
+    FORMAT,
+    ArchitectureRecord,
+    BackboneRecord,
+    DataSummary,
+    Effect,
+    Estimates,
+    Finalist,
+    Finish,
+    Outcome,
+    RoundRecord,
+    Start,
+    StudyRecord,
+)
 
 SITES = [
     {"name": f"stage{stage}.block1.{position}", "stage": stage, "block": 1, "position": position}
-    | {"channels": 16 * stage, "size": [8, 8], "module": f"layer{stage}", "side": "output"}
+    | {"channels": 16 * stage, "size": (8, 8), "module": f"layer{stage}", "side": "output"}
     for stage in (1, 2)
     for position in ("pre_add", "after")
 ]
@@ -17,42 +31,40 @@ class MadeUp:
     def __init__(self, folder, overrides=None, classes=("cat", "dog"), test_images=10_000, **fields):
         folder.mkdir(parents=True)
         self.folder, self.ledger = folder, Ledger(folder)
-        settings = load_settings("quickstart", overrides).model_dump(mode="json")
+        settings = load_settings("quickstart", overrides)
         images = {"train": 500, "val": 10_000, "test": test_images}
-        data = {"classes": classes, "shape": [1, 28, 28], "images": images, "fingerprint": "f00d"}
+        data = DataSummary(list(classes), (1, 28, 28), images, "f00d")
         record = {"format": FORMAT, "date": "2027-01-01", "command": "search", "settings": settings, "data": data}
         record |= {"versions": {"torch": "2.14"}, "notes": [], "rungs": [], "train_on": "train", "trials": 8}
-        self.ledger.append("study", **record | fields)
-        self.ledger.append("backbone", id="plain", knobs={}, sites=SITES)
+        self.ledger.append(StudyRecord(**record | fields))
+        self.ledger.append(BackboneRecord("plain", {}, [Site(**site) for site in SITES]))
         self.network("plain", 100_000)
 
     def network(self, name, params, kind=None, **fields):
         attention = {"stage2.block1.pre_add": {"type": kind, "reduction": 4}} if kind else {}
         record = {"id": name, "label": f"{kind}(reduction=4) pre_add@2" if kind else "plain", "backbone": {}}
         record |= {"role": "search" if kind else "plain", "attention": attention, "plain_id": "plain" if kind else name}
-        self.ledger.append("architecture", **record | {"params": params, "macs": 30 * params, "other_ops": 0} | fields)
+        self.ledger.append(
+            ArchitectureRecord(**record | {"params": params, "macs": 30 * params, "other_ops": 0} | fields)
+        )
         return self
 
     def run(self, name, accuracy=None, status="complete", phase="search", seed=0, **fields):
         run = len(self.ledger.history.runs)
-        self.ledger.append("start", run=run, id=name, phase=phase, seed=seed)
+        self.ledger.append(Start(run, name, phase, seed))
         if status != "unfinished":
             curve = [(1.0, accuracy - 9), (0.6, accuracy - 2), (0.5, accuracy)] if accuracy else []
             outcome = Outcome(status, accuracy, **{"curve": curve, "seconds": 10.0, "device": "a CPU"} | fields)
-            self.ledger.append("finish", run=run, elapsed=10.0 * run, **vars(outcome))
+            self.ledger.append(Finish(run=run, elapsed=10.0 * run, **vars(outcome)))
         return self
 
     def confirm(self, equal_cost="plain", tolerance=0.5, **scores):
         """Each network's score on each seed, the same on both splits; or the status of a run without one."""
         finalists = [
-            {"id": name, "role": "finalist", "plain": "plain", "equal_cost": equal_cost}
-            for name in scores
-            if name not in ("plain", equal_cost)
+            Finalist(name, "finalist", "plain", equal_cost) for name in scores if name not in ("plain", equal_cost)
         ]
         number, seeds = len(self.ledger.history.rounds) + 1, list(range(len(scores["plain"])))
-        self.ledger.append(
-            "round", number=number, finalists=finalists, comparisons=len(finalists), seeds=seeds, tolerance=tolerance
-        )
+        self.ledger.append(RoundRecord(number, finalists, len(finalists), seeds, tolerance))
         for name, each in scores.items():
             for seed, score in enumerate(each):
                 if isinstance(score, str):
@@ -86,5 +98,5 @@ def usual(folder, overrides=None, **fields):
         dict(zip(["kind", "type", "stage", "name", "value", "effect", "runs"], row, strict=True)) for row in effects
     ]
     rows = [row | {"low": row["effect"] - 1, "high": row["effect"] + 1} for row in rows]
-    study.ledger.append("estimates", runs=4, noise=0.2, accuracy={}, effects=rows)
+    study.ledger.append(Estimates(4, 0.2, {}, [Effect(**row) for row in rows]))
     return study.confirm(plain=[90.0, 90.2, 89.8, 90.0], se=[92.0, 92.1, 91.9, 92.0])

@@ -10,7 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 from nas_attn.driver.commands import search
 from nas_attn.report.page import write_report
 from nas_attn.study.loading import load_settings
-from nas_attn.training.insight import thumbnail
+from nas_attn.study.records import Latency
+from nas_attn.tasks.classification.insight import thumbnail
 from tests.report.made_up import MadeUp, usual
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -68,7 +69,7 @@ def front_line(page):
 def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     made = usual(tmp_path / "s", {"references": [{"name": "A paper", "accuracy": 93, "params": "1M"}]}, rungs=[1])
     for name, latency in {"plain": 2.0, "se": 1.0}.items():
-        made.ledger.append("latency", id=name, latency=latency)
+        made.ledger.append(Latency(name, latency))
     page = show(made.open())
     expect(page.locator("h1")).to_have_text("Attention helps.")
     expect(page.locator("[data-plot=front]")).to_contain_text("A paper")
@@ -131,7 +132,10 @@ def test_a_studys_text_stays_text(show, tmp_path):
 
 def test_detectors_are_compared_by_class(show, tmp_path):
     text = "'><img src=x.png>"
-    made, box = usual(tmp_path / "s", classes=["cell", text]), {"corners": [0, 0, 0.5, 1], "label": 1, "score": 0.75}
+    made, box = (
+        usual(tmp_path / "s", {"task": "detection", "training.metric": "map50"}, classes=["cell", text]),
+        {"corners": [0, 0, 0.5, 1], "label": 1, "score": 0.75},
+    )
     (made.folder / "insights").mkdir()
     for name, level in (("plain", 40), ("se", 80)):
         curves = [
@@ -193,4 +197,4 @@ def test_a_real_study_shows_its_insights_and_a_file_that_repeats_it(show, tmp_pa
 
     (tmp_path / "study.yaml").write_text(page.text_content("[data-file='study.yaml']"), encoding="utf-8")
     again = load_settings(tmp_path / "study.yaml").model_dump(mode="json")
-    assert again | {"cluster": None} == study.history.study["settings"] | {"cluster": None}
+    assert again | {"cluster": None} == study.history.study.settings.model_dump(mode="json") | {"cluster": None}

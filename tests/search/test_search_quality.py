@@ -1,12 +1,14 @@
 import json
+import subprocess
+import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import search_quality
-from benchmarks.search_quality import Replay, Table, summary
+from tests.replay import Replay, Table, summary
 
 
 @pytest.fixture
@@ -60,10 +62,9 @@ def test_the_speedup_is_against_the_best_stock_sampler():
     assert (lucky["speedup"], lucky["speedup_sustained"]) == (10, 1)
 
 
-def test_the_command(path, monkeypatch, capsys):
-    monkeypatch.setattr(search_quality, "OUTPUT", path.parent / "output")
-    monkeypatch.setattr("sys.argv", ["search_quality.py", str(path), "--repeats", "2"])
-    search_quality.main()
-    result = json.loads(capsys.readouterr().out.splitlines()[-1])
+def test_the_command(path):
+    script = Path(__file__).parents[2] / "benchmarks/search_quality.py"
+    printed = subprocess.check_output([sys.executable, script, path, "--repeats", "2", "--out", path.parent / "output"])
+    result = json.loads(printed.splitlines()[-1])
     assert result["trials"] == 6 and len(result["regret"]) == 5 and "speedup" in result
     assert (path.parent / "output" / "search-quality-table.html").exists()

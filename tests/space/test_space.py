@@ -9,12 +9,11 @@ from nas_attn.errors import UserError
 from nas_attn.models.cost import count
 from nas_attn.models.factory import Factory
 from nas_attn.models.settings import ModelSettings
-from nas_attn.search.baselines import baselines
 from nas_attn.space.architecture import Architecture
-from nas_attn.space.catalog import Catalog
-from nas_attn.space.labels import label
+from nas_attn.space.catalog import Catalog, label
 from nas_attn.space.space import Space
 from nas_attn.space.spec import SpaceSpec
+from nas_attn.strategy.exploration import baselines
 
 
 def make(attention, where=None, backbone=None, constraints=None, name="resnet8", **model):

@@ -4,17 +4,18 @@ import os
 import pytest
 
 from nas_attn.errors import StudyError, UserError
-from nas_attn.study.folder import check_usable, claim, is_running
-from nas_attn.study.ledger import FILE_NAME, Ledger, read_history
+from nas_attn.study.folder import FILE_NAME, Ledger, check_usable, claim, is_running, read_history
+from nas_attn.study.loading import load_settings
+from nas_attn.study.records import Clock, DataSummary, Finish, Start, StudyRecord
 
 
 @pytest.fixture
 def written(tmp_path):
     ledger = Ledger(tmp_path)
-    ledger.append("study", format=1)
+    ledger.append(StudyRecord(load_settings("quickstart"), DataSummary([], (1, 8, 8), {}, "")))
     for run in range(2):
-        ledger.append("start", run=run, id="né", phase="search", seed=run)
-        ledger.append("finish", run=run, status="complete", accuracy=80.5)
+        ledger.append(Start(run, "né", "search", run))
+        ledger.append(Finish("complete", 80.5, run=run))
     return tmp_path / FILE_NAME
 
 
@@ -22,8 +23,8 @@ def test_a_last_line_torn_at_any_byte_loses_nothing_else_and_can_be_written_agai
     whole = written.read_bytes()
     for length in range(whole.rindex(b"\n", 0, -1) + 1, len(whole)):
         written.write_bytes(whole[:length])
-        assert [run["status"] for run in read_history(written.parent).runs.values()] == ["complete", "unfinished"]
-        Ledger(written.parent).append("finish", run=1, status="complete", accuracy=80.5)
+        assert [run.status for run in read_history(written.parent).runs.values()] == ["complete", "unfinished"]
+        Ledger(written.parent).append(Finish("complete", 80.5, run=1))
         assert written.read_bytes() == whole
 
 
@@ -35,9 +36,9 @@ def test_a_full_disk_ends_the_search_and_records_nothing(written, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(StudyError, match="No space left"):
         patch.setattr(os, "fsync", full)
-        ledger.append("start", run=2)
-    ledger.append("round")
-    assert (len(ledger.history.runs), written.read_bytes()) == (2, whole + b'{"kind":"round"}\n')
+        ledger.append(Start(2, "n", "search", 2))
+    ledger.append(Clock(1.0))
+    assert (len(ledger.history.runs), written.read_bytes()) == (2, whole + b'{"kind":"clock","elapsed":1.0}\n')
 
 
 def test_damage_in_the_middle_and_a_newer_format_are_refused(written):
@@ -63,3 +64,22 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(UserError, match="something other than a study"):
         check_usable(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b'"seed":0', b'"seed":"x"', r"2 \(start.seed"),
+        (b'"finish","status":"complete"', b'"finish"', r"3 \(finish.status"),
+    ],
+)
+def test_a_record_of_the_wrong_shape_is_named_on_reading(written, old, new, cause):
+    study, rest = written.read_bytes().split(b"\n", 1)
+    written.write_bytes(study + b"\n" + rest.replace(old, new, 1))
+    with pytest.raises(UserError, match=f"damaged in line {cause}"):
+        read_history(written.parent)
+
+
+def test_an_error_that_names_a_file_in_another_encoding_is_kept(written):
+    Ledger(written.parent).append(Finish("failed", error="caf\udce9.png", run=1))
+    assert read_history(written.parent).runs[1].error == "caf\udce9.png"

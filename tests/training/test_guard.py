@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from nas_attn.training.guard import GuardedConvolutions
+from nas_attn.training.device import GuardedConvolutions
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -5,13 +5,14 @@ import torch
 
 import nas_attn
 from nas_attn.driver.setup import set_up
+from nas_attn.runners.interface import Job
+from nas_attn.runners.measuring import gpu_memory
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore
-from nas_attn.study.job import Job
 from nas_attn.study.loading import load_settings
-from nas_attn.study.measuring import gpu_memory
+from nas_attn.tasks.classification.task import Classification
 from nas_attn.training import checkpoint
-from nas_attn.training.optimizer import rate_factor
+from nas_attn.training.loop import rate_factor
 from nas_attn.training.recipe import Recipe
 
 CBAM = Job(0, Architecture.of({}, {"stage2.block1.pre_add": {"type": "cbam"}}), seed=1)
@@ -23,7 +24,7 @@ def bench(tiny):
     def make(device="cpu", overrides=None, **training):
         tiny["training"] |= training
         with set_up(load_settings(tiny, overrides), tiny, progress=False) as setup:
-            return setup.workbench(device)
+            return setup.worker(device)
 
     return make
 
@@ -51,19 +52,19 @@ def test_every_recipe_learns_real_images(bench, tmp_path, training, device):
 
 
 def test_the_test_split_is_not_touched_unless_asked_for(bench, tmp_path):
-    workbench = bench()
-    del workbench.data.dataset.splits["test"]
-    assert list(workbench.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"
+    worker = bench()
+    del worker.data.dataset.splits["test"]
+    assert list(worker.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"
 
 
 def test_a_seed_fixes_the_batches_whatever_the_placement(bench):
     def first_batches(job):
-        trainer, seen = workbench.trainer(job), []
+        trainer, seen = worker.trainer(job), []
         trainer.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
         list(islice(trainer.run(), 3))
         return torch.cat(seen)
 
-    workbench = bench()
+    worker = bench()
     assert torch.equal(first_batches(CBAM), first_batches(Job(0, CBAM.architecture.plain, seed=1)))
     assert not torch.equal(first_batches(CBAM), first_batches(Job(0, CBAM.architecture, seed=2)))
 
@@ -71,12 +72,12 @@ def test_a_seed_fixes_the_batches_whatever_the_placement(bench):
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 @pytest.mark.parametrize("steps", [3, 4])
 def test_a_run_resumed_from_a_checkpoint_ends_with_the_same_weights(bench, optimizer, steps):
-    workbench = bench(optimizer=optimizer, average=0.9, mixup=0.2)
-    whole = workbench.trainer(CBAM)
+    worker = bench(optimizer=optimizer, average=0.9, mixup=0.2)
+    whole = worker.trainer(CBAM)
     expected = trained(whole)
-    interrupted = workbench.trainer(CBAM)
+    interrupted = worker.trainer(CBAM)
     list(islice(interrupted.run(), steps))
-    saved, resumed = checkpoint.save(interrupted), workbench.trainer(CBAM)
+    saved, resumed = checkpoint.save(interrupted), worker.trainer(CBAM)
     checkpoint.restore(resumed, saved)
     torch.testing.assert_close(trained(resumed), expected, rtol=0, atol=0)
     assert resumed.curve == whole.curve
@@ -89,11 +90,11 @@ def test_one_image_beyond_a_whole_batch_does_not_reach_batch_norm_alone(bench, t
 
 
 def test_a_short_run_ends_with_batch_statistics_of_its_final_weights(bench):
-    workbench = bench(epochs=1, augment=False, precision="float32")
-    trainer = workbench.trainer(CBAM)
-    state, feed = trained(trainer), workbench.data["train"]
+    worker = bench(epochs=1, augment=False, precision="float32")
+    trainer = worker.trainer(CBAM)
+    state, feed = trained(trainer), worker.data["train"]
     images, _ = next(feed.batches(torch.arange(len(feed)), len(feed)))
-    expected = trainer.model.conv1(workbench.data.normalise(images)).mean((0, 2, 3))
+    expected = trainer.model.conv1(worker.data.normalise(images)).mean((0, 2, 3))
     torch.testing.assert_close(state["bn1.running_mean"], expected, atol=1e-4, rtol=1e-3)
 
 
@@ -105,28 +106,31 @@ def test_a_diverged_run_stops_at_once(bench, tmp_path):
 @pytest.mark.parametrize("site", ["stem", "stage2.block1.pre_add", "stage2.block1.mid", "stage3.end"])
 def test_a_frozen_front_is_computed_once_and_changes_no_result(bench, tmp_path, monkeypatch, site):
     torch.save(nas_attn.models.create("resnet8", channels=1, width=0.5).state_dict(), tmp_path / "w.pt")
-    workbench = bench(overrides={"model.checkpoint": tmp_path / "w.pt"}, freeze=True, precision="float32")
+    worker = bench(overrides={"model.checkpoint": tmp_path / "w.pt"}, freeze=True, precision="float32")
     job = Job(0, Architecture.of({}, {site: {"type": "ca"}, "stage3.block1.after": {"type": "se"}}), seed=0)
-    trainer, calls = workbench.trainer(job), []
+    trainer, calls = worker.trainer(job), []
     trainer.model.conv1.register_forward_hook(lambda *_: calls.append(None))
     list(islice(trainer.run(), 3))
     assert not calls
-    cached = trained(workbench.trainer(job))
+    cached = trained(worker.trainer(job))
     monkeypatch.setattr("nas_attn.training.frozen.LARGEST_CACHE_BYTES", 0)
-    torch.testing.assert_close(trained(workbench.trainer(job)), cached, atol=2e-3, rtol=0)
+    torch.testing.assert_close(trained(worker.trainer(job)), cached, atol=2e-3, rtol=0)
     changed = {key for key, tensor in torch.load(tmp_path / "w.pt").items() if not torch.equal(tensor, cached[key])}
     assert changed == {"fc.weight", "fc.bias"}
 
 
 def test_defaults_follow_the_model_and_the_data_but_never_override():
-    scratch, tuning = (Recipe().resolved(fine_tunes, False, 32) for fine_tunes in (False, True))
+    def resolved(recipe, fine_tunes, mirror):
+        return recipe.resolved(fine_tunes, Classification.recipe_defaults(fine_tunes, mirror, 32))
+
+    scratch, tuning = (resolved(Recipe(), fine_tunes, False) for fine_tunes in (False, True))
     assert tuning.learning_rate < scratch.learning_rate
-    assert (scratch.augment.shift, scratch.augment.flip, Recipe().resolved(False, True, 32).augment.flip) == (
+    assert (scratch.augment.shift, scratch.augment.flip, resolved(Recipe(), False, True).augment.flip) == (
         4,
         False,
         True,
     )
-    given = Recipe(epochs=20, augment=False).resolved(True, True, 32)
+    given = resolved(Recipe(epochs=20, augment=False), True, True)
     assert (given.epochs, given.augment.is_on) == (20, False)
 
 
@@ -139,8 +143,8 @@ def test_schedules_warm_up_and_decay():
 
 @pytest.mark.cuda
 def test_a_replayed_graph_trains_as_eager_steps_do(bench):
-    workbench = bench("cuda", precision="float32", optimizer="sgd", learning_rate=0.01, accumulate=2, batch_size=16)
-    graphed, eager = workbench.trainer(CBAM), workbench.trainer(CBAM)
+    worker = bench("cuda", precision="float32", optimizer="sgd", learning_rate=0.01, accumulate=2, batch_size=16)
+    graphed, eager = worker.trainer(CBAM), worker.trainer(CBAM)
     eager.graph = None
     torch.testing.assert_close(trained(graphed), trained(eager), atol=2e-2, rtol=2e-2)
     assert graphed.graph.is_captured
@@ -159,11 +163,11 @@ def test_steps_never_wait_for_the_gpu(bench):
 
 @pytest.mark.cuda
 def test_gpu_memory_is_measured_and_freed_between_runs(bench, tmp_path):
-    workbench, held = bench("cuda"), []
-    peak, total = gpu_memory(workbench, CBAM.architecture)
+    worker, held = bench("cuda"), []
+    peak, total = gpu_memory(worker, CBAM.architecture)
     assert 0 < peak < total
     for _ in range(3):
-        assert list(workbench.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"
-        workbench.release()
+        assert list(worker.run(CBAM, FolderStore(tmp_path)))[-1].status == "complete"
+        worker.release()
         held.append(torch.cuda.memory_allocated())
     assert held[2] <= held[1]

@@ -1,0 +1,1 @@
+"""Writing Python that rebuilds a network without this package."""

@@ -1,0 +1,177 @@
+"""Starting a private Ray or joining a cluster, and finding the nodes that can hold a trial."""
+
+import logging
+import math
+import os
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+import ray
+from ray._common.utils import get_system_memory
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.utils import get_num_cpus
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from nas_attn.errors import StudyError, UserError
+from nas_attn.study.identity import mismatch, versions
+from nas_attn.study.settings import ClusterSettings
+
+_OBJECT_STORE_BYTES = 256 * 2**20
+_CONNECT_SECONDS = 10
+MOST_TRIALS_PER_GPU = 4
+MOST_TRIALS_ON_LOCAL_CPUS = 8
+"""With more in flight, the sampler would choose most trials of a usual study before seeing any."""
+_WORKER_BYTES = 2**30
+_CUDA_CONTEXT_BYTES = 2**30
+_MEMORY_MARGIN = 1.3
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """A Ray started in here listens on 127.0.0.1 and contacts nothing else."""
+    with (
+        patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # the variable was read when Ray was imported
+        # Even with the dashboard and usage statistics off, this process queries the cloud providers' metadata hosts.
+        patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
+    ):
+        yield
+
+
+@contextmanager
+def private_ray(cpus: int, gpus: int) -> Iterator[None]:
+    with loopback_only(), ExitStack() as stack:
+        # A short path, because Ray puts Unix sockets in it.
+        scratch = tempfile.TemporaryDirectory(prefix="ray", dir=_short_temp_root(), ignore_cleanup_errors=True)
+        options = {"num_cpus": cpus, "num_gpus": gpus, "object_store_memory": _OBJECT_STORE_BYTES}
+        stack.enter_context(
+            _connected(address="local", include_dashboard=False, _temp_dir=stack.enter_context(scratch), **options)
+        )
+        yield
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise UserError(
+            f"cluster.address: {address} is a Ray Client or dashboard address. The search must run on a node of the "
+            "cluster: use `ray job submit`, or run it there with the head's host:port or `auto`."
+        )
+    with ExitStack() as stack:
+        try:
+            if address != "auto":  # Ray would keep trying for many minutes
+                head = urlsplit(f"//{address}")
+                socket.create_connection((head.hostname, head.port or 0), _CONNECT_SECONDS).close()
+            stack.enter_context(_connected(address=address))
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise UserError(f"cluster.address: cannot join the Ray cluster at {address}: {error}") from error
+        yield
+
+
+@contextmanager
+def _connected(**options: Any) -> Iterator[None]:
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        # Under `uv run`, Ray would upload the working directory and build a new environment for its workers.
+        with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+            ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _short_temp_root() -> str:
+    root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    return root if len(root) < 25 or os.name == "nt" else "/tmp"
+
+
+@dataclass(frozen=True)
+class Request:
+    cpus: float
+    gpus: float
+
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
+
+    def fits(self, node: dict[str, Any]) -> int:
+        """How many such trials the node holds. A trial's share of a GPU cannot straddle two."""
+        resources = node["Resources"]
+        by_gpu = resources.get("GPU", 0) * math.floor(1 / self.gpus + 1e-6) if self.gpus else math.inf
+        return int(min(resources.get("CPU", 0) / self.cpus + 1e-6, by_gpu))
+
+    def slots(self) -> int:
+        return sum(self.fits(node) for node in ray.nodes() if node["Alive"])
+
+
+def training_bytes(counts: Mapping[str, int], batch_size: int) -> int:
+    """Roughly: weights, gradients and two moments in float32, and a saved activation for most element-wise steps."""
+    return _WORKER_BYTES + 16 * counts["params"] + 3 * batch_size * counts["other_ops"]
+
+
+def local_cpus(cluster: ClusterSettings, gpus: int, trial_bytes: int) -> tuple[int, float]:
+    """The CPUs that a private Ray should declare, and those of one trial."""
+    cores = int(get_num_cpus())
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    if (cluster.cpus_per_trial or 0) > cores:
+        raise UserError(f"cluster.cpus_per_trial is {cluster.cpus_per_trial:g}, but this machine has {cores} CPUs")
+    if gpus:
+        return cores, cluster.cpus_per_trial or min(1, cores / (cluster.concurrency or 1))
+    by_memory = get_system_memory() * 3 // (4 * trial_bytes)
+    usual = (
+        cores // cluster.cpus_per_trial if cluster.cpus_per_trial else min(cores, MOST_TRIALS_ON_LOCAL_CPUS, by_memory)
+    )
+    trials = cluster.concurrency or max(int(usual), 1)
+    each = cluster.cpus_per_trial or max(cores // trials, 1)
+    return math.ceil(trials * each), each
+
+
+def gpu_share(peak_bytes: int, total_bytes: int) -> float:
+    """The share of a GPU that a trial with this peak needs, as a whole fraction."""
+    trials = int(total_bytes / (_MEMORY_MARGIN * peak_bytes + _CUDA_CONTEXT_BYTES))
+    return math.floor(1e4 / min(max(trials, 1), MOST_TRIALS_PER_GPU)) / 1e4  # Ray counts in ten-thousandths
+
+
+def await_node(request: Request, patience: float) -> None:
+    """An autoscaler adds a node only for a task that is waiting, so wait with one."""
+    if request.slots():
+        return
+    log.warning("No node can hold a trial of %s. Waiting up to %g s for one to join.", request, patience)
+    waiting = ray.remote(lambda: None).options(num_cpus=request.cpus, num_gpus=request.gpus).remote()
+    if not ray.wait([waiting], timeout=patience)[0]:
+        ray.cancel(waiting)
+        raise UserError(
+            f"no node of the cluster can hold a trial of {request}, and none joined within {patience:g} s. "
+            "Lower cluster.cpus_per_trial or cluster.gpus_per_trial, or raise cluster.patience."
+        )
+
+
+def check_versions(request: Request, patience: float) -> None:
+    nodes = [node for node in ray.nodes() if node["Alive"] and request.fits(node)]
+    ask = ray.remote(lambda: versions())  # a lambda travels by value, so a missing package shows as its error
+    answers = [ask.options(num_cpus=0, scheduling_strategy=on_node(node["NodeID"])).remote() for node in nodes]
+    for node, answer in zip(nodes, answers, strict=True):
+        name = node["NodeManagerHostname"]
+        try:
+            problem = mismatch(versions(), ray.get(answer, timeout=patience))
+        except ray.exceptions.RayError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise StudyError(f"node {name} cannot run nas_attn ({reason}); install it on every node") from error
+        if problem:
+            raise StudyError(f"node {name} has {problem}")
+
+
+def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)

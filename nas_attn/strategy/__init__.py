@@ -1,0 +1,1 @@
+"""What to train next: baselines, the sampler's trials, then confirmation."""

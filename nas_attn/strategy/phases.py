@@ -1,0 +1,48 @@
+"""The phases of a search, in order. Resuming, extending and starting anew are all this one path."""
+
+from collections.abc import Iterator
+
+from nas_attn.analysis.confirmation import members
+from nas_attn.errors import UserError
+from nas_attn.runners import measuring
+from nas_attn.search.proposer import Proposer
+from nas_attn.space.space import Space
+from nas_attn.strategy.confirmation import Retraining, plan_round
+from nas_attn.strategy.exploration import Exploration, record_estimates
+from nas_attn.strategy.search import Phase, Search
+from nas_attn.study.records import Latency
+
+
+def phases(search: Search) -> Iterator[Phase]:
+    """Each phase must have run before the next is asked for."""
+    history = search.history
+    if search.settings.needs_latency:
+        if not history.latency_parts:
+            search.ledger.append(search.runner().measure(measuring.latency_parts))
+        assert history.latency_parts
+        search.space.set_latencies(history.latency_parts.base, history.latency_parts.added)
+        check_satisfiable(search.space)
+    for record in history.rounds[-1:]:
+        yield Retraining.of_round(search, record)
+    yield Exploration(search)
+    record_estimates(search)
+    _record_latencies(search, [run.id for run in history.runs.values() if run.status == "complete"])
+    if planned := plan_round(search):
+        search.ledger.append(planned)
+        _record_latencies(search, members(planned.finalists))
+        yield Retraining.of_round(search, planned)
+
+
+def check_satisfiable(space: Space) -> None:
+    space.check_constraints()
+    if Proposer(space, "grid").ask(0) is None:
+        raise UserError(f"constraints: no network of the space meets all of {dict(space.constraints)} at once")
+
+
+def _record_latencies(search: Search, names: list[str]) -> None:
+    names = [name for name in dict.fromkeys(names) if search.history.architectures[name].latency is None]
+    if search.settings.needs_latency and names:
+        for name, latency in zip(
+            names, search.runner().measure(measuring.latencies, list(map(search.architecture, names))), strict=True
+        ):
+            search.ledger.append(Latency(name, latency))

@@ -1,0 +1,248 @@
+"""The kinds of record in a ledger, and the history that they add up to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nas_attn.models.site import Site
+from nas_attn.space.architecture import Architecture
+from nas_attn.study.settings import Settings
+
+FORMAT = 1
+
+Command = Literal["search", "train"]
+PhaseName = Literal["baseline", "search", "confirm", "train"]
+Status = Literal["complete", "diverged", "stopped", "failed", "unfinished", "lost", "out_of_memory"]
+"""The last two earn another try, and are never recorded."""
+
+
+@dataclass
+class DataSummary:
+    classes: list[str]
+    shape: tuple[int, int, int]
+    images: dict[str, int]
+    fingerprint: str
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    mean: list[float] = field(default_factory=list)
+    std: list[float] = field(default_factory=list)
+
+
+@dataclass
+class StudyRecord:
+    """Opens each sitting. The recipe in `settings` is resolved."""
+
+    settings: Settings
+    data: DataSummary
+    date: str = ""
+    command: Command = "search"
+    identity: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    rungs: list[int] = field(default_factory=list)
+    train_on: str = "train"
+    trials: int | None = None
+    format: int = FORMAT
+    kind: Literal["study"] = "study"
+
+
+@dataclass
+class BackboneRecord:
+    id: str
+    knobs: dict[str, Any]
+    sites: list[Site]
+    kind: Literal["backbone"] = "backbone"
+
+
+@dataclass
+class ArchitectureRecord:
+    id: str
+    label: str
+    role: str
+    backbone: dict[str, Any]
+    attention: dict[str, dict[str, Any]]
+    plain_id: str
+    params: int
+    macs: int
+    other_ops: int
+    point: tuple[int, ...] | None = None
+    latency: float | None = None
+    """Filled in by a later `Latency`."""
+    kind: Literal["architecture"] = "architecture"
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture.of(self.backbone, self.attention)
+
+    def cost(self, name: str) -> float:
+        """0 for a latency that is not measured yet."""
+        return getattr(self, name) or 0
+
+
+@dataclass
+class Start:
+    run: int
+    id: str
+    phase: PhaseName
+    seed: int
+    kind: Literal["start"] = "start"
+
+
+@dataclass
+class Outcome:
+    """What a worker reports of a run. While it trains, that is what would be recorded if it were stopped now."""
+
+    status: Status
+    accuracy: float | None = None
+    test_accuracy: float | None = None
+    resampled: list[float] = field(default_factory=list)
+    test_resampled: list[float] = field(default_factory=list)
+    curve: list[tuple[float | None, float | None]] = field(default_factory=list)
+    seconds: float = 0.0
+    device: str | None = None
+    node: str | None = None
+    error: str | None = None
+
+
+@dataclass(kw_only=True)
+class Finish(Outcome):
+    run: int
+    elapsed: float = 0.0
+    kind: Literal["finish"] = "finish"
+
+
+@dataclass(kw_only=True)
+class Run(Outcome):
+    """One training of one architecture: its `Start`, joined with its `Finish` once there is one."""
+
+    run: int
+    id: str
+    phase: PhaseName
+    seed: int
+    elapsed: float = 0.0
+
+
+@dataclass
+class Clock:
+    elapsed: float
+    kind: Literal["clock"] = "clock"
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A contrast's estimate and 95% interval in points of accuracy, and the number of runs that had the ingredient."""
+
+    kind: str
+    type: str | None
+    stage: str | None
+    name: str | None
+    value: Any
+    effect: float
+    low: float
+    high: float
+    runs: int
+
+
+@dataclass
+class Estimates:
+    runs: int = 0
+    noise: float = 0.0
+    accuracy: dict[str, float] = field(default_factory=dict)
+    effects: list[Effect] = field(default_factory=list)
+    kind: Literal["estimates"] = "estimates"
+
+
+@dataclass
+class Finalist:
+    """A network, and the ids of those that it is compared with."""
+
+    id: str
+    role: str
+    plain: str
+    equal_cost: str | None = None
+    model: str | None = None
+
+    @property
+    def references(self) -> dict[str, str]:
+        """By the column of the results that holds the difference."""
+        named = {"gain": self.plain, "equal_cost_gain": self.equal_cost, "model_gain": self.model}
+        return {column: name for column, name in named.items() if name not in (None, self.id) and name}
+
+
+@dataclass
+class RoundRecord:
+    number: int
+    finalists: list[Finalist]
+    comparisons: int
+    seeds: list[int]
+    tolerance: float
+    basis: dict[str, Any] = field(default_factory=dict)
+    """The settings and the number of runs from which it was planned."""
+    kind: Literal["round"] = "round"
+
+
+@dataclass
+class Latency:
+    id: str
+    latency: float
+    kind: Literal["latency"] = "latency"
+
+
+@dataclass
+class LatencyParts:
+    """Milliseconds of each backbone, and what each option adds, by attention slot and backbone."""
+
+    base: list[float]
+    added: list[list[list[float]]]
+    kind: Literal["latency_parts"] = "latency_parts"
+
+
+Record = (
+    StudyRecord | BackboneRecord | ArchitectureRecord | Start | Finish | Clock | Estimates | RoundRecord | Latency
+) | LatencyParts
+
+
+@dataclass
+class History:
+    """What the records add up to."""
+
+    sittings: list[StudyRecord] = field(default_factory=list)
+    backbones: dict[str, BackboneRecord] = field(default_factory=dict)
+    architectures: dict[str, ArchitectureRecord] = field(default_factory=dict)
+    runs: dict[int, Run] = field(default_factory=dict)
+    order: list[tuple[str, int]] = field(default_factory=list)
+    """("start" or "finish", run), as they happened."""
+    rounds: list[RoundRecord] = field(default_factory=list)
+    estimates: Estimates = field(default_factory=Estimates)
+    latency_parts: LatencyParts | None = None
+    elapsed: float = 0.0
+    """Seconds that searches have spent on this study."""
+
+    @property
+    def study(self) -> StudyRecord:
+        return self.sittings[-1]
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case Start():
+                self.runs[record.run] = Run(
+                    "unfinished", run=record.run, id=record.id, phase=record.phase, seed=record.seed
+                )
+                self.order.append((record.kind, record.run))
+            case Finish():
+                vars(self.runs[record.run]).update(item for item in vars(record).items() if item[0] != "kind")
+                self.order.append((record.kind, record.run))
+            case ArchitectureRecord():
+                self.architectures[record.id] = record
+            case StudyRecord():
+                self.sittings.append(record)
+            case BackboneRecord():
+                self.backbones[record.id] = record
+            case Latency():
+                self.architectures[record.id].latency = record.latency
+            case LatencyParts():
+                self.latency_parts = record
+            case RoundRecord():
+                self.rounds.append(record)
+            case Estimates():
+                self.estimates = record
+        if isinstance(record, Finish | Clock):
+            self.elapsed = max(self.elapsed, record.elapsed)

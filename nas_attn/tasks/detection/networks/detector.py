@@ -1,0 +1,168 @@
+"""One interface around every kind of detector, ending in non-maximum suppression with a result of fixed shape."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+DETECTIONS = 100
+CANDIDATES = 1000
+LEAST_SCORE = 0.001
+_EXPORTED_ROUNDS = 16
+
+
+class Detector(nn.Module):
+    """Maps normalised N×C×H×W images to N×100×6 rows of (left, top, right, bottom, score, class), or to a loss.
+
+    Targets are N×M×5 rows of (left, top, right, bottom, class). In both, rows of class -1 are padding.
+    This class is for a network with the methods `loss(outputs, targets)` and `decode(outputs)`.
+    """
+
+    def __init__(self, network: Any, classes: int) -> None:
+        super().__init__()
+        self.network: Any = network
+        self.classes = classes
+        self.overlap = getattr(network, "nms_thresh", 0.5)
+
+    def forward(self, images: Tensor, targets: Tensor | None = None) -> Any:
+        if targets is None:
+            return self.detect(images)
+        # One crowded image pads the whole data set; this batch needs only its own longest.
+        used = int((targets[..., 4] >= 0).any(0).cumsum(0).argmax()) + 1
+        return self.loss(images, targets[:, :used])
+
+    def loss(self, images: Tensor, targets: Tensor) -> Tensor:
+        outputs = in_float32(self.network(images))
+        with _full_precision(images):
+            return _total(self.network.loss(outputs, targets))
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = in_float32(self.network(images))
+        with _full_precision(images):
+            return self.network.decode(outputs)
+
+    def detect(self, images: Tensor) -> Any:
+        boxes, scores = self.candidates(images)
+        if torch.jit.is_tracing():  # costs are counted on a trace, and leave suppression out, as papers do
+            return boxes, scores
+        return detections(inside(boxes, images), scores, self.overlap)
+
+
+class ListDetector(Detector):
+    """torchvision's convention: lists of images and targets in, losses or detections out, and label 0 unused."""
+
+    def loss(self, images: Tensor, targets: Tensor) -> Tensor:
+        rows = (each[each[:, 4] >= 0] for each in targets)
+        listed = [{"boxes": each[:, :4], "labels": each[:, 4].long() + 1} for each in rows]
+        with _returning_losses(self.network):
+            return _total(self.network(list(images), listed))
+
+    def detect(self, images: Tensor) -> Any:
+        found = []
+        for each in self.network(list(images)):
+            labels = each["labels"][None] - 1
+            scores = each["scores"][None].float() * ((labels >= 0) & (labels < self.classes))
+            found.append(best_rows(each["boxes"][None].float(), scores, labels))
+        return torch.cat(found)
+
+
+def inside(boxes: Tensor, images: Tensor) -> Tensor:
+    height, width = images.shape[2:]
+    return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height, width, height]))
+
+
+def in_float32(outputs: Any) -> Any:
+    """16 bits cannot tell neighbouring pixels apart."""
+    if isinstance(outputs, dict):
+        return {name: in_float32(each) for name, each in outputs.items()}
+    if type(outputs) in (list, tuple):
+        return type(outputs)(map(in_float32, outputs))
+    return outputs.float() if isinstance(outputs, Tensor) and outputs.is_floating_point() else outputs
+
+
+@contextmanager
+def _full_precision(images: Tensor) -> Iterator[None]:
+    if torch.is_autocast_enabled(images.device.type):  # an export would record even a switch that does nothing
+        with torch.autocast(images.device.type, enabled=False):
+            yield
+    else:
+        yield
+
+
+def _total(loss: Any) -> Tensor:
+    return torch.stack([each.sum() for each in loss.values()]).sum() if isinstance(loss, Mapping) else loss
+
+
+@contextmanager
+def _returning_losses(network: nn.Module) -> Iterator[None]:
+    """These modules choose between losses and detections by their mode, which a frozen network has switched off."""
+    parts = [network, *(child for name, child in network.named_children() if name in ("rpn", "roi_heads"))]
+    modes = [part.training for part in parts]
+    for part in parts:
+        part.training = True
+    try:
+        yield
+    finally:
+        for part, mode in zip(parts, modes, strict=True):
+            part.training = mode
+
+
+def detections(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
+    """N×100×6 rows of (left, top, right, bottom, score, class), from N×K×4 boxes and their N×K×C scores.
+
+    Boxes may also be N×K×C×4, one for each class. The best come first; unused rows are zero, with class -1.
+    """
+    classes = scores.shape[2]
+    scores, chosen = scores.flatten(1).topk(min(CANDIDATES, scores.shape[1] * classes))
+    boxes = take(boxes.flatten(1, 2), chosen) if boxes.dim() == 4 else take(boxes, chosen // classes)
+    labels = chosen % classes
+    kept = survivors(boxes, labels, scores > LEAST_SCORE, overlap)
+    return best_rows(boxes, scores * kept, labels)
+
+
+def best_rows(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+    rows = torch.cat([boxes, scores[..., None], labels[..., None].to(boxes.dtype)], 2)
+    rows = F.pad(rows, (0, 0, 0, max(DETECTIONS - rows.shape[1], 0)))
+    rows = take(rows, rows[..., 4].topk(DETECTIONS).indices)
+    # NaN stays, so that a network that has diverged is noticed.
+    return torch.where(rows[..., 4:5] == 0, rows.new_tensor([0, 0, 0, 0, 0, -1]), rows)
+
+
+def take(rows: Tensor, indices: Tensor) -> Tensor:
+    return rows.gather(1, indices[..., None].expand(-1, -1, rows.shape[2]))
+
+
+def survivors(boxes: Tensor, groups: Tensor, valid: Tensor, overlap: float) -> Tensor:
+    """Which of N×K boxes, sorted by falling score, no better survivor of their group overlaps."""
+    if torch.compiler.is_exporting():
+        return _survivors_by_rounds(boxes, groups, valid, overlap)
+    from torchvision.ops import batched_nms
+
+    kept = torch.zeros_like(valid)
+    for image, candidates in enumerate(valid):
+        (places,) = candidates.nonzero(as_tuple=True)
+        # Doubles, because the groups are kept apart by large offsets.
+        own = boxes[image, places].double()
+        kept[image, places[batched_nms(own, -places.double(), groups[image, places], overlap)]] = True
+    return kept
+
+
+def _survivors_by_rounds(boxes: Tensor, groups: Tensor, valid: Tensor, overlap: float) -> Tensor:
+    """Cluster-NMS (Zheng et al., 2020), in operations that any runtime has.
+
+    Each round settles one more link of every chain of boxes that suppress one another in turn.
+    """
+    left, top, right, bottom = boxes[..., None].unbind(2)
+    width = (right.minimum(right.mT) - left.maximum(left.mT)).clamp(min=0)
+    shared = width * (bottom.minimum(bottom.mT) - top.maximum(top.mT)).clamp(min=0)
+    area = (right - left) * (bottom - top)
+    rank = torch.arange(boxes.shape[1], device=boxes.device)
+    rivals = (groups[:, :, None] == groups[:, None]) & (rank[:, None] < rank)
+    beats = (rivals & (shared > overlap * (area + area.mT - shared))).to(boxes.dtype)
+    kept = valid
+    for _ in range(_EXPORTED_ROUNDS):
+        kept = valid & ((kept[:, None].to(boxes.dtype) @ beats)[:, 0] == 0)
+    return kept

@@ -1,0 +1,1 @@
+"""Reading images with boxes: one reader for each format of labels."""

@@ -1,0 +1,215 @@
+"""From a detection study's `data` section to a `Dataset`, with the splits that its source declares."""
+
+import tarfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from rich.progress import Progress
+
+from nas_attn.data.cache import cache_root
+from nas_attn.data.dataset import Dataset
+from nas_attn.data.download import Archive, fetch
+from nas_attn.data.listing import SPLIT_WORDS, TRAIN, VAL, Listing, Source
+from nas_attn.data.prepare import cached_or_built, refuse_idle_settings
+from nas_attn.data.settings import DataSettings
+from nas_attn.errors import UserError, some
+from nas_attn.section import as_list
+from nas_attn.tasks.detection import VOC2007
+from nas_attn.tasks.detection.readers import coco, voc, yolo
+from nas_attn.tasks.detection.readers.annotation import Annotation, Parts, Tally, Tree, parts_of, shown, split_in
+from nas_attn.tasks.detection.readers.selection import select_boxes
+from nas_attn.tasks.detection.readers.yolo import description, lines_of
+
+DEFAULT_SIDE = 416
+FORMATS: dict[str, ModuleType] = {"voc": voc, "coco": coco, "yolo": yolo}
+_VOC_ARCHIVES = ("VOCtrainval_06-Nov-2007.tar", "VOCtest_06-Nov-2007.tar")
+_EXPECTED = "a folder of images with Pascal VOC XML, COCO JSON or YOLO text files, a COCO .json file or a data.yaml"
+
+
+def prepare_boxes(settings: DataSettings, *, progress: bool = True) -> Dataset:
+    refuse_idle_settings(settings, ("encoding", "root", "format"))
+    if settings.resize == "crop":
+        raise UserError("data.resize: cropping would cut objects out of the test images; use pad or stretch")
+    defaults = {"image_size": DEFAULT_SIDE, "channels": 3, "resize": "pad"}
+    settings = settings.model_copy(update={key: getattr(settings, key) or value for key, value in defaults.items()})
+    try:
+        source = _voc2007(settings) if settings.source == VOC2007 else _find(settings)
+    except OSError as error:
+        raise UserError(f"data.source: {error}") from error
+    return cached_or_built(source, select_boxes, settings, progress)
+
+
+def _find(settings: DataSettings) -> Source:
+    path = Path(settings.source)
+    if path.is_dir():
+        if settings.root:
+            raise UserError("data.root applies only if data.source is a file; name the folder that holds everything")
+        tree, file = Tree(path), None
+    elif yolo.is_description(path):
+        stated = path.parent / str(yolo.read_description(path).get("path", ""))
+        tree, file = Tree(Path(settings.root or (stated if stated.is_dir() else path.parent))), None
+    elif path.is_file() and path.suffix.lower() == ".json":
+        beside = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+        tree, file = Tree(Path(settings.root or beside)), path.absolute()
+    else:
+        raise UserError(f"data.source: for detection, {path} must be {_EXPECTED}")
+    watched = [str(path), *(str(tree.path(parts)) for parts in tree.files)]
+    return Source(watched, lambda *_: _read(tree, settings, file))
+
+
+def _read(tree: Tree, settings: DataSettings, only: Path | None = None) -> Listing:
+    tally = Tally()
+    reader, files = (coco, [(str(only),)]) if only else _format(tree, settings)
+    annotations = reader.read(tree, files, settings, tally)
+    if only:  # one file is all the data, whatever it is called
+        annotations = [replace(each, split=TRAIN) for each in annotations]
+    uses = Counter(
+        (each.image, split_in(each.image[:-1]) if each.split is None else each.split) for each in annotations
+    )
+    if twice := [shown(image) for (image, _), count in uses.items() if count > 1]:
+        raise UserError(
+            f"{settings.source} has more than one set of labels for {some(twice, 3)}. Keep one, or name one JSON file."
+        )
+    labelled = {each.image for each in annotations}
+    for image in tree.images:
+        if image not in labelled:
+            tally.add("Left out {} without usable labels", "image", shown(image))
+    annotations = assign(annotations, tree, settings, tally)
+    if not annotations:
+        raise UserError(" ".join([f"no image in {tree.root} has usable labels.", *tally.notes]))
+    return Listing(
+        [str(tree.path(each.image)) for each in annotations],
+        annotations,
+        [each.split or TRAIN for each in annotations],
+        lambda index: shown(annotations[index].image),
+        notes=tally.notes,
+    )
+
+
+def _format(tree: Tree, settings: DataSettings) -> tuple[ModuleType, list[Parts]]:
+    stated = settings.format or ("yolo" if yolo.is_description(Path(settings.source)) else None)
+    found = {name: files for name in ([stated] if stated else FORMATS) if (files := FORMATS[name].label_files(tree))}
+    if not found:
+        raise UserError(
+            f"{tree.root} holds no {stated or 'known'} labels for its images. data.source must be {_EXPECTED}"
+        )
+    if len(found) > 1:
+        kinds = " and ".join(f"{name} ({shown(files[0])})" for name, files in found.items())
+        raise UserError(f"{tree.root} has labels in the formats {kinds}; choose one with data.format")
+    [(name, files)] = found.items()
+    return FORMATS[name], files
+
+
+def _voc2007(settings: DataSettings) -> Source:
+    if settings.root is None:
+        return Source([], partial(_unpack_voc, None, settings))
+    root = Path(settings.root)
+    for place in (root / "VOCdevkit" / "VOC2007", root / "VOC2007", root):
+        if (place / "Annotations").is_dir():
+            tree = Tree(place)
+            return Source([str(tree.path(parts)) for parts in tree.files], lambda *_: _read_voc(tree, settings))  # noqa: B023
+    if all((root / name).is_file() for name in _VOC_ARCHIVES):
+        return Source([str(root / name) for name in _VOC_ARCHIVES], partial(_unpack_voc, root, settings))
+    raise UserError(f"data.root: {root} holds neither VOCdevkit/VOC2007 nor {' and '.join(_VOC_ARCHIVES)}")
+
+
+def _unpack_voc(place: Path | None, settings: DataSettings, scratch: Path, progress: Progress) -> Listing:
+    if place is None:
+        from torchvision.datasets.voc import DATASET_YEAR_DICT
+
+        place, official = (
+            cache_root() / "downloads" / VOC2007,
+            map(DATASET_YEAR_DICT.__getitem__, ("2007", "2007-test")),
+        )
+        fetch([Archive(each["url"], each["md5"]) for each in official], place, progress)
+    for name in progress.track(_VOC_ARCHIVES, description="Unpacking"):
+        try:
+            with tarfile.open(place / name) as packed:
+                packed.extractall(scratch / "voc", filter="data")
+        except tarfile.TarError as error:
+            raise UserError(f"{place / name} is damaged ({error}); delete it and fetch it again") from error
+    return _read_voc(Tree(scratch / "voc"), settings)
+
+
+def _read_voc(tree: Tree, settings: DataSettings) -> Listing:
+    """The official validation list is half of trainval, which everybody trains on; a tenth is held out instead."""
+    listing = _read(tree, settings)
+    if max(listing.splits) <= VAL:
+        raise UserError(f"{tree.root} lacks the test images of VOC2007; unpack {_VOC_ARCHIVES[1]} there too")
+    return replace(
+        listing, splits=[TRAIN if each == VAL else each for each in listing.splits], mirror=True, held_out=0.1
+    )
+
+
+def assign(annotations: list[Annotation], tree: Tree, settings: DataSettings, tally: Tally) -> list[Annotation]:
+    """The annotations that belong to a split, each with its split set."""
+    members: dict[Parts, set[str]] = defaultdict(set)
+    for word, images in list(_described(tree, settings)) or _lists(tree, settings):
+        for image in images:
+            members[image].add(word)
+    lists_training = any(SPLIT_WORDS[word] == TRAIN for words in members.values() for word in words)
+    kept = []
+    for annotation in annotations:
+        words = members.get(annotation.image, set())
+        listed = {SPLIT_WORDS[word] for word in words if word != "trainval" or len(words) == 1}
+        if len(listed) > 1:
+            sentence = "Kept {} listed for several splits only in the first of train, val and test"
+            tally.add(sentence, "image", shown(annotation.image))
+        if annotation.split is None:
+            if lists_training and not listed:
+                tally.add("Left out {} that no split lists", "image", shown(annotation.image))
+                continue
+            annotation.split = min(listed, default=split_in(annotation.image[:-1]) or TRAIN)
+        kept.append(annotation)
+    return kept
+
+
+def _lists(tree: Tree, settings: DataSettings) -> Iterator[tuple[str, list[Parts]]]:
+    for file in tree.ending_in(".txt"):
+        word, folders = file[-1].lower().removesuffix(".txt"), [folder.lower() for folder in file[:-1]]
+        # Pascal VOC's other folders of lists are for other tasks.
+        if word in SPLIT_WORDS and folders[-2:] not in (
+            ["imagesets", task] for task in ("layout", "segmentation", "action")
+        ):
+            yield word, _listed(tree, file, settings)
+
+
+def _listed(tree: Tree, file: Parts, settings: DataSettings) -> list[Parts]:
+    lines = lines_of(tree.path(file), settings)
+    images = [image for line in lines for image in tree.matches(parts_of(line), file[:-1])]
+    if lines and not images:
+        raise UserError(
+            f"{tree.path(file)} names none of the images in {tree.root}; its first line is {lines[0][:80]!r}"
+        )
+    return images
+
+
+def _described(tree: Tree, settings: DataSettings) -> Iterator[tuple[str, list[Parts]]]:
+    for word, entries in description(tree, settings).items():
+        for entry in as_list(entries) if word in SPLIT_WORDS else ():
+            if isinstance(entry, str) and entry not in ("", "null", "~"):
+                images = _at(tree, parts_of(entry), settings)
+                # Exports name a test folder even if they have none.
+                if not images and SPLIT_WORDS[word] == TRAIN:
+                    raise UserError(
+                        f"there are no images at `{word}: {entry}` in {tree.root}; data.root sets that folder"
+                    )
+                yield word, images
+
+
+def _at(tree: Tree, path: Parts, settings: DataSettings) -> list[Parts]:
+    """The images in a folder or list. Its path often starts on another machine, so ever shorter endings are tried."""
+    for start in range(len(path)):
+        ending = "/" + "/".join(path[start:]).lower()
+        if ending in ("/images", "/jpegimages") and start and split_in(path[start - 1 : start]) is not None:
+            break  # would be every split's
+        for file in tree.ending_in(".txt") if ending.endswith(".txt") else ():
+            if f"/{'/'.join(file).lower()}".endswith(ending):
+                return _listed(tree, file, settings)
+        if images := [image for image in tree.images if f"{ending}/" in f"/{'/'.join(image).lower()}"]:
+            return images
+    return tree.images if path == ("",) else []

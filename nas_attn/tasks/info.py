@@ -1,0 +1,46 @@
+"""What settings and reports know of a task. Unlike the `Task` itself, this loads no torch."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import BaseModel, Field
+
+if TYPE_CHECKING:
+    from nas_attn.tasks.task import Task
+
+Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Gate(BaseModel):
+    slot: str
+    output: Share | None
+    gate: Share | None
+
+
+class Insight(BaseModel):
+    """What a report shows of a finalist. The file may come from a stranger, so only what fits reaches the page."""
+
+    gates: list[Gate] = []
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    task: str
+    """Where its `Task` is, as `module:Class`."""
+    metrics: Mapping[str, str]
+    """The values of `training.metric`, each with its name in prose."""
+    datasets: Mapping[str, str] = field(default_factory=dict)
+    """The names that `data.source` can take, each with its summary."""
+    takes_own_metric: bool = False
+    refused_keys: tuple[str, ...] = ()
+    """Those of `training` that mean nothing to it."""
+    insight: type[Insight] = Insight
+    panels: tuple[Path, ...] = ()
+    """Templates for the report. A script and a style sheet of the same name may lie beside each."""
+
+    def load(self) -> "type[Task]":
+        return pkgutil.resolve_name(self.task)

@@ -1,0 +1,133 @@
+"""The search's core, with simulated training."""
+
+import pytest
+
+from nas_attn.analysis.confirmation import finished_rounds
+from nas_attn.analysis.study import Study
+from nas_attn.errors import StudyError
+from nas_attn.strategy.exploration import Exploration, Halving
+from nas_attn.strategy.search import Search
+from nas_attn.study.folder import Ledger
+from nas_attn.study.loading import load_settings
+from nas_attn.study.records import DataSummary, Outcome, StudyRecord
+from tests.simulated import STUDY, World, conduct, judge
+
+SMALL = {"search.trials": 12, "confirm.seeds": 3}
+
+
+def world(scenario="interactions"):
+    return World(scenario, seed=1, images=1000)
+
+
+def outcomes(history):
+    return [(run.id, run.phase, run.seed, run.status, run.accuracy) for run in history.runs.values()]
+
+
+@pytest.mark.parametrize("sampler", ["default", "tpe", "nsga2", "random", "grid"])
+def test_a_search_interrupted_again_and_again_ends_like_an_uninterrupted_one(tmp_path, sampler):
+    settings = SMALL | {"search.sampler": sampler}
+    for most_runs in (0, 2, 9, 16, 17, 21, None):
+        resumed = conduct(world(), Ledger(tmp_path), settings, most_runs)
+    whole = conduct(world(), Ledger(None), settings)
+    assert outcomes(resumed) == outcomes(whole)
+    assert resumed.rounds == whole.rounds
+
+
+def test_confirmation_uses_fresh_paired_seeds_that_are_recorded_first(tmp_path):
+    ledger = Ledger(None)
+    history = conduct(world(), ledger, SMALL, most_runs=18)
+    assert len(history.rounds) == 1
+    assert Study(tmp_path, history).results()["verdict"].isna().all()
+    conduct(world(), ledger, SMALL)
+    (finished,) = finished_rounds(history)
+    searched = {run.seed for run in history.runs.values() if run.phase != "confirm"}
+    assert len(searched) == 17
+    assert searched.isdisjoint(finished.record.seeds)
+    assert all([run.seed for run in runs] == finished.record.seeds for runs in finished.runs.values())
+    assert Study(tmp_path, history).results()["verdict"].notna().sum() == 3
+
+
+def test_running_again_adds_nothing_and_more_seeds_reuse_the_old_at_a_stricter_level():
+    ledger = Ledger(None)
+    before = outcomes(conduct(world(), ledger, SMALL))
+    assert outcomes(conduct(world(), ledger, SMALL)) == before
+    history = conduct(world(), ledger, SMALL | {"confirm.seeds": 5})
+    first, second = finished_rounds(history)
+    assert len(history.runs) == len(before) + 2 * len(second.runs)
+    assert second.alpha < first.alpha
+
+
+def test_candidates_are_confirmed_without_a_search(tmp_path):
+    settings = {"search.trials": 0, "confirm.seeds": 3, "candidates": [{"attention": {"stage2.block1.after": "se"}}]}
+    results = Study(tmp_path, conduct(world(), Ledger(None), settings)).results().set_index("role")
+    assert sorted(results.index) == ["candidate", "plain"]
+    assert results.loc["candidate", "seeds"] == 3
+
+
+def test_finalists_are_chosen_by_estimate_and_not_by_the_luckiest_run():
+    lucky = world("none")
+    lucky.main[2::5], lucky.unstable, train = 1.0, None, lucky.train  # ECA helps everywhere; SE is lucky once
+    lucky.train = lambda job, point: Outcome("complete", 89.9) if job.run == 1 else train(job, point)
+    history = conduct(lucky, Ledger(None), {"search.trials": 40, "confirm.seeds": 2, "confirm.finalists": 1})
+    chosen = history.architectures[history.rounds[0].finalists[0].id]
+    assert sum(spec["type"] == "eca" for spec in chosen.attention.values()) >= 3
+
+
+@pytest.mark.parametrize(("gain", "recommends_plain"), [(0.0, True), (3.0, False)])
+def test_the_recommendation_is_the_cheapest_shown_to_be_near_the_best(tmp_path, gain, recommends_plain):
+    quiet = World("none", seed=2)
+    quiet.main[1], quiet.noise[:], quiet.unstable = gain, 0.05, None
+    history = conduct(quiet, Ledger(None), {"search.trials": 20, "confirm.seeds": 6, "confirm.tolerance": 1})
+    recommendation = Study(tmp_path, history).recommendation()
+    assert recommendation.conclusive
+    assert (not history.architectures[recommendation.id].attention) == recommends_plain
+
+
+def test_a_planted_effect_is_found_and_confirmed():
+    assert sum(judge("planted", seed)["found_and_confirmed"] for seed in range(3)) >= 2
+
+
+@pytest.fixture
+def phase():
+    ledger = Ledger(None)
+    ledger.append(StudyRecord(load_settings(STUDY), DataSummary([], (1, 8, 8), {}, "")))
+    return Exploration(Search(load_settings(STUDY), world().space, ledger, runner=None))
+
+
+def test_a_lost_run_is_tried_again_and_then_recorded_as_failed(phase):
+    for _ in range(4):
+        assert phase.ask().run == 0
+        phase.tell(0, Outcome("lost", error="the node died"))
+    phase.tell(0, Outcome("complete", 99.0))  # told twice
+    assert (phase.history.runs[0].status, phase.ask().run) == ("failed", 1)
+    assert "lost 4 times: the node died" in phase.history.runs[0].error
+
+
+def test_a_run_out_of_memory_gets_a_gpu_to_itself_and_then_a_hint(phase):
+    for exclusive in (False, True):
+        job = phase.ask()
+        assert (job.run, job.exclusive) == (0, exclusive)
+        phase.tell(0, Outcome("out_of_memory", error="CUDA out of memory."))
+    assert "training.batch_size" in phase.history.runs[0].error
+
+
+def test_a_search_whose_first_runs_all_fail_stops_with_their_error(phase):
+    with pytest.raises(StudyError, match=r"3 have failed.*KeyError"):
+        while job := phase.ask():
+            phase.tell(job.run, Outcome("failed", error="KeyError: 'x'"))
+
+
+def test_early_stopping_spares_a_poor_run_that_nothing_dominates():
+    halving = Halving([1], ["params"])
+    assert all(halving.keep(run, [(1.0, 80.0 + run)], [100.0]) for run in range(4))
+    assert not halving.keep(4, [(1.0, 70.0)], [100.0])
+    assert halving.keep(5, [(1.0, 10.0)], [99.0])
+    assert halving.keep(6, [(1.0, 10.0), (1.0, 10.0)], [100.0])
+
+
+def test_later_runs_that_fail_or_stop_first_do_not_end_a_search_whose_baseline_still_trains(phase):
+    jobs = [phase.ask() for _ in range(8)]
+    for job in jobs[1:]:
+        phase.tell(job.run, Outcome("failed", error="KeyError") if job.run % 2 else Outcome("stopped"))
+    phase.tell(0, Outcome("complete", 80.0))
+    assert phase.ask().run == 8

@@ -1,0 +1,1 @@
+from tests.data.conftest import cache, clothes, contents, load, pets, write  # noqa: F401

@@ -1,0 +1,218 @@
+import json
+import shutil
+import tarfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nas_attn.data.settings import DataSettings
+from nas_attn.errors import UserError
+from nas_attn.tasks.classification.readers.prepare import prepare
+from nas_attn.tasks.detection import CROWD, DIFFICULT
+from nas_attn.tasks.detection.readers.prepare import prepare_boxes
+from tests.tasks.detection.scenes import COLOURS, as_coco, as_voc, as_yolo, put, scenes, xml
+
+
+def load(source, **settings):
+    return prepare_boxes(DataSettings(source=str(source), **{"image_size": 56} | settings), progress=False)
+
+
+def sizes(dataset):
+    return [len(split) for split in dataset.splits.values()]
+
+
+def boxes_of(dataset):
+    rows = np.concatenate([split.labels.reshape(-1, 6) for split in dataset.splits.values()])
+    return rows[rows[:, 4] >= 0]
+
+
+def says(dataset, *phrases):
+    return any(all(phrase in note for phrase in phrases) for note in dataset.notes)
+
+
+@pytest.fixture
+def voc(tmp_path):
+    return as_voc(tmp_path / "voc", scenes())
+
+
+@pytest.fixture
+def yolo(tmp_path):
+    return as_yolo(tmp_path / "yolo", scenes())
+
+
+@pytest.fixture
+def coco(tmp_path):
+    return as_coco(tmp_path / "coco", scenes())
+
+
+def test_every_format_gives_the_same_data(voc, coco, yolo):
+    datasets = [load(source) for source in (voc, coco, yolo, yolo / "data.yaml")]
+    assert len({dataset.fingerprint for dataset in datasets}) == 1
+    assert [dataset.notes for dataset in datasets] == [[]] * 4
+    assert (datasets[0].classes, sizes(datasets[0])) == (["blue", "green", "red"], [8, 4, 4])
+
+
+def test_made_splits_are_the_same_in_every_format(tmp_path):
+    made = scenes({"train": 30})
+    coco = as_coco(tmp_path / "coco", made)
+    sources = as_voc(tmp_path / "voc", made), as_yolo(tmp_path / "yolo", made), coco, *coco.glob("annotations/*")
+    datasets = [load(source) for source in sources]
+    assert len({dataset.fingerprint for dataset in datasets}) == 1
+    assert sum(sizes(datasets[0])) == 30 and min(sizes(datasets[0])) >= 3
+
+
+@pytest.mark.parametrize("resize", ["pad", "stretch"])
+def test_boxes_lie_on_their_objects(voc, resize):
+    dataset = load(voc, image_size=(96, 160), resize=resize)
+    split = dataset.splits["train"]
+    for image, labels in zip(split.images, split.labels, strict=True):
+        for *corners, label, _ in labels:
+            rows, columns = np.nonzero(image[..., np.argmax(COLOURS[dataset.classes[int(label)]])] > 168)
+            assert corners == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1)
+
+
+def test_bad_boxes_are_dropped_and_named(voc):
+    bad = [("red", 5, 5, 5, 9), ("red", 9, 9, 3, 3), ("red", "nan", 1, 2, 2), ("red", 70, 1, 80, 9)]
+    put(
+        voc / "Annotations/p0.xml",
+        xml([*bad, ("red", -4, 0, 32, 99), ("red", 1, 1, 9, 9), ("red", 1, 1, 9, 9)], (64, 48)),
+    )
+    put(voc / "Annotations/p2.xml", xml([], (64, 48)))
+    put(voc / "Annotations/p4.xml", xml([("red", "1,5", 1, 9, 9)], (0, 0), "<difficult>1</difficult>"))
+    dataset = load(voc, image_size=64)
+    for phrase in ("3 boxes without area", "1 box outside", "1 box given twice", "Cut 1 box"):
+        assert says(dataset, phrase, "p0.png")
+    assert says(dataset, "1 image without objects", "p2.png") and says(dataset, "difficult", "p4.png")
+    rows = boxes_of(dataset).tolist()
+    assert len(rows) == 2 * 13 + 3 and [0, 8, 32, 56, 2, 0] in rows and [1.5, 9, 9, 17, 2, DIFFICULT] in rows
+
+
+def test_missing_orphan_and_damaged_files_are_named(voc):
+    (voc / "Annotations/p0.xml").unlink()
+    (voc / "JPEGImages/p1.png").unlink()
+    put(voc / "Annotations/p2.xml", "<annotation><object>")
+    put(voc / "JPEGImages/p3.png", "not a picture")
+    dataset = load(voc)
+    assert sizes(dataset) == [4, 4, 4]
+    assert says(dataset, "without usable labels", "p0.png") and says(dataset, "without an image", "p1.xml")
+    assert says(dataset, "cannot be read", "p2.xml") and says(dataset, "unreadable", "p3.png")
+
+
+def test_images_changed_since_labelling(voc):
+    before = boxes_of(load(voc)).tolist()
+    Image.open(voc / "JPEGImages/p0.png").resize((128, 96)).convert("L").save(voc / "JPEGImages/p0.png")
+    assert sorted(boxes_of(dataset := load(voc)).tolist()) == sorted(before)
+    assert says(dataset, "resized since labelling") and dataset.shape[0] == 3
+    Image.open(voc / "JPEGImages/p2.png").rotate(90, expand=True).save(voc / "JPEGImages/p2.png")
+    assert says(dataset := load(voc), "turned or cropped", "p2.png") and sizes(dataset) == [7, 4, 4]
+
+
+def test_boxes_refer_to_the_upright_image(voc):
+    before = load(voc).fingerprint
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.open(voc / "JPEGImages/p0.png").rotate(90, expand=True).save(voc / "JPEGImages/p0.png", exif=exif)
+    assert load(voc).fingerprint == before
+
+
+def test_coco_crowds_and_strays(coco):
+    file = coco / "annotations/instances_val2017.json"
+    content = json.loads(file.read_text())
+    content["annotations"][0]["iscrowd"] = 1
+    content["annotations"][2]["category_id"] = 55
+    content["annotations"].append({"image_id": 999, "category_id": 3, "bbox": [0, 0, 5, 5]})
+    put(file, json.dumps(content))
+    put(coco / "annotations/captions_val2017.json", json.dumps(content))
+    dataset = load(coco)
+    assert (boxes_of(dataset)[:, 5] == CROWD).sum() == 1 and sizes(dataset) == [8, 3, 4]
+    assert says(dataset, "1 crowd region") and says(dataset, "category 55") and says(dataset, "image_id 999")
+    put(file, json.dumps(content)[:-9])
+    with pytest.raises(UserError, match=r"instances_val2017.json cannot be read as COCO"):
+        load(coco)
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n").replace(" ", "\t") + "\n",
+        lambda text: text.replace(" ", ","),
+        lambda text: text.replace(" ", ", "),
+        lambda text: text.replace(".", ","),
+        lambda text: text.replace("\n", " 0.9\n") + " 0.9",
+    ],
+)
+def test_yolo_text_as_people_save_it(yolo, retype):
+    before = load(yolo).fingerprint
+    for file in yolo.rglob("*.txt"):
+        put(file, retype(file.read_text()))
+    assert load(yolo).fingerprint == before
+
+
+def test_yolo_gaps(yolo):
+    (yolo / "train/labels/p0.txt").unlink()
+    put(yolo / "train/labels/p1.txt", "0 30 20 10 10")
+    put(yolo / "train/labels/p2.txt", "7 0.5 0.5 0.1 0.1")
+    put(yolo / "train/labels/p4.txt", "0 0.25 0.25 0.5 0.25 0.5 0.75")
+    put(yolo / "train/labels/p8.txt", "0 0.5 0.5 0.1 0.1")  # named like a validation image
+    shutil.rmtree(yolo / "test/labels")
+    dataset = load(yolo, image_size=64)
+    assert says(dataset, "no objects", "p0.png") and says(dataset, "not fractions") and says(dataset, "class 7")
+    assert says(dataset, "without an image", "p8.txt") and says(dataset, "without usable labels", "p12.png")
+    assert sum(sizes(dataset)) == 10 and [16, 20, 32, 44, 2, 0] in boxes_of(dataset).tolist()
+
+
+def test_darknet_lists_and_names(yolo, tmp_path):
+    flat = tmp_path / "flat"
+    for word in ("train", "valid", "test"):
+        for part in ("images", "labels"):
+            shutil.copytree(yolo / word / part, flat / "obj", dirs_exist_ok=True)
+        put(flat / f"{word}.txt", "\n".join(f"C:\\data\\obj\\{file.name}" for file in (yolo / word).glob("images/*")))
+    put(flat / "obj.names", "red\ngreen\nblue\n")
+    assert load(flat).fingerprint == load(yolo).fingerprint
+
+
+def test_training_images_never_serve_for_validation(yolo):
+    put(yolo / "data.yaml", "train: train/images\nval: train/images\nnames: {0: red, 1: green, 2: no}")
+    dataset = load(yolo)
+    assert sum(sizes(dataset)) == 8 and says(dataset, "several splits") and "no" in dataset.classes
+
+
+def test_one_class_is_enough(yolo):
+    for file in yolo.rglob("*.txt"):
+        put(file, "0 0.5 0.5 0.2 0.2")
+    assert load(yolo).classes == ["red"]
+
+
+def test_mistakes(voc, yolo):
+    put(voc / "JPEGImages/p0.txt", "0 0.5 0.5 0.1 0.1")
+    for call, message in [
+        (lambda: load(voc), "choose one with data.format"),
+        (lambda: load(yolo, resize="crop"), "pad or stretch"),
+        (lambda: load(yolo / "train/images"), "holds no known labels"),
+        (lambda: load(yolo, group_column="patient"), "only to a CSV"),
+        (lambda: prepare(DataSettings(source="voc2007")), "task: detection"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()
+    assert sizes(load(voc, format="voc")) == [8, 4, 4]
+    put(yolo / "train/labels/p0.txt", "0 0.5 0.5 0.1 0.1\n" * 2001)
+    with pytest.raises(UserError, match="limit is 2,000"):
+        load(yolo)
+
+
+def test_voc2007_trains_on_most_of_trainval(tmp_path):
+    as_voc(tmp_path / "VOCdevkit/VOC2007", scenes({"train": 15, "val": 15, "test": 4}))
+    unpacked = load("voc2007", root=str(tmp_path))
+    assert sizes(unpacked)[0] >= 26 and sizes(unpacked)[2] == 4 and unpacked.mirror
+    (tmp_path / "packed").mkdir()
+    for name in ("VOCtrainval_06-Nov-2007.tar", "VOCtest_06-Nov-2007.tar"):
+        with tarfile.open(tmp_path / "packed" / name, "w") as archive:
+            archive.add(tmp_path / "VOCdevkit", "VOCdevkit")
+    assert load("voc2007", root=str(tmp_path / "packed")).fingerprint == unpacked.fingerprint
+
+
+def test_blood_cells(shared):
+    dataset = load(shared / "data/bccd")
+    assert (dataset.classes, sizes(dataset)) == (["Platelets", "RBC", "WBC"], [205, 87, 72])
+    assert len(boxes_of(dataset)) == 4888 - 2 and says(dataset, "2 boxes without area")

@@ -1,4 +1,4 @@
-"""Train a whole small attention space on Fashion-MNIST, five seeds each, into tables/fashion-attention.csv.
+"""Train 225 networks of the quickstart's space, on the same three seeds each, into tables/fashion-attention.csv.
 
 The recipe, data and backbone are the quickstart's. Rows are appended as they finish, so the script resumes.
 """
@@ -17,36 +17,46 @@ from nas_attn.study.folder import FolderStore
 from nas_attn.study.loading import load_settings
 
 TABLE = Path(__file__).parent / "tables" / "fashion-attention.csv"
-GATES = ["none", "se", "eca", "cbam", "ca"]
-CHOICES = [GATES, GATES, [*GATES, "m3att"]]
-KNOBS = {"se": {"reduction": 4}, "cbam": {"reduction": 8}, "ca": {"reduction": 8}}
-SEEDS = 5
+TYPES = ["none", "se", "eca", "sk", "psa"]
+CHOICES = [[0.5, 0.75, 1.0], ["none", "eca", "sk"], TYPES, TYPES]
+"""The width, then the type in each stage."""
+KNOBS = {"se": {"reduction": 4}}
+SEEDS = 3
+FIGURES = {
+    "accuracy": lambda outcome: f"{outcome.accuracy:.2f}",
+    "log_loss": lambda outcome: f"{outcome.log_loss:.4f}",
+    "training_loss": lambda outcome: f"{outcome.curve[-1][0]:.4f}",
+}
+
+
+def architecture(width: float, *kinds: str) -> Architecture:
+    attention = {
+        f"stage{stage}.block1.{'replace' if kind in ('sk', 'psa') else 'pre_add'}": {
+            "type": kind,
+            **KNOBS.get(kind, {}),
+        }
+        for stage, kind in enumerate(kinds, start=1)
+        if kind != "none"
+    }
+    return Architecture.of({"width": width}, attention)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     if not TABLE.exists():
-        names = [f"choice_{n}" for n in range(len(CHOICES))] + ["params"] + [f"accuracy_{n}" for n in range(SEEDS)]
+        names = [f"choice_{n}" for n in range(len(CHOICES))] + ["params"]
+        names += [f"{figure}_seed{seed}" for figure in FIGURES for seed in range(SEEDS)]
         TABLE.write_text(",".join(names) + "\n")
     done = len(TABLE.read_text().splitlines()) - 1
     with set_up(load_settings("quickstart"), "quickstart", False) as setup, tempfile.TemporaryDirectory() as scratch:
         worker, store = setup.worker("cpu"), FolderStore(Path(scratch))
-        for row, kinds in list(enumerate(product(*CHOICES)))[done:]:
-            attention = {
-                f"stage{stage}.block1.pre_add": {"type": kind, **KNOBS.get(kind, {})}
-                for stage, kind in enumerate(kinds, start=1)
-                if kind != "none"
-            }
-            network = Architecture.of({}, attention)
-            # No two runs share a seed, so a sampler learns nothing about one from the luck of another.
-            outcomes = [list(worker.run(Job(0, network, row * SEEDS + n), store))[-1] for n in range(SEEDS)]
+        for choices in list(product(*CHOICES))[done:]:
+            network = architecture(*choices)
+            outcomes = [list(worker.run(Job(0, network, seed), store))[-1] for seed in range(SEEDS)]
+            figures = [show(outcome) for show in FIGURES.values() for outcome in outcomes]
             with TABLE.open("a", newline="") as file:
-                cells = [
-                    *kinds,
-                    setup.space.catalog.counts(network)["params"],
-                    *(f"{o.accuracy:.2f}" for o in outcomes),
-                ]
-                csv.writer(file, lineterminator="\n").writerow(cells)
+                row = [*choices, setup.space.catalog.counts(network)["params"], *figures]
+                csv.writer(file, lineterminator="\n").writerow(row)
 
 
 if __name__ == "__main__":

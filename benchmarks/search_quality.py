@@ -1,6 +1,7 @@
 """How many trials the default sampler saves over the stock ones, on a table of recorded training runs.
 
 The table has one row per architecture: choice_0..n, params, and accuracy_0..k (percent, one per run).
+If all architectures share their seeds, those columns are accuracy_seed0..k.
 The last line of output is JSON.
 """
 
@@ -63,6 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("--repeats", type=int, default=30)
+    parser.add_argument("--samplers", nargs="+", choices=[*SAMPLERS, "gp"], default=[*SAMPLERS, "gp"])
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "output", help="the folder for the plot")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
@@ -73,24 +75,26 @@ def main() -> None:
         parser.error(str(error))
     checkpoints, agreement = checkpoints_up_to(min(MAX_TRIALS, len(table.points) // 3)), table.agreement()
     print(f"{len(table.points)} architectures; one run against the mean of the others: Spearman {agreement:.2f}")
-    regrets = {}
-    for sampler in SAMPLERS:
+    searches = {}
+    for sampler in arguments.samplers:
         print(f"running {sampler}", file=sys.stderr)
         with threadpool_limits(1):
-            regrets[sampler] = np.array(
-                [search(table, sampler, each, checkpoints) for each in range(arguments.repeats)]
-            )
-    medians = pd.DataFrame({name: np.median(each, axis=0) for name, each in regrets.items()}, checkpoints)
-    print(f"Median front regret by trials:\n{medians[medians.index.isin([25, 50, 100, checkpoints[-1]])].round(3)}")
+            searches[sampler] = [search(table, sampler, each, checkpoints) for each in range(arguments.repeats)]
+    by_run, by_model = (
+        {sampler: np.array([each[rule] for each in repeats]) for sampler, repeats in searches.items()}
+        for rule in ("run", "model")
+    )
+    for rule, each in (("the best run", by_run), ("the accuracy model", by_model)):
+        medians = pd.DataFrame({name: np.median(regret, axis=0) for name, regret in each.items()}, checkpoints)
+        shown = medians[medians.index.isin([10, 15, 25, 50, 100, checkpoints[-1]])]
+        print(f"Median front regret by trials, picking by {rule}:\n{shown.round(3)}")
+    regrets = by_run | {"default": by_model["default"]}  # each as its users have it
     arguments.out.mkdir(exist_ok=True)
     page = arguments.out / f"search-quality-{arguments.table.stem}.html"
     plot(checkpoints, regrets, f"{arguments.table.stem}, {arguments.repeats} repeats").write_html(page)
     print(f"Plot: {page}")
-    print(
-        json.dumps(
-            {**summary(checkpoints, regrets), "repeats": arguments.repeats, "seed_agreement": round(agreement, 3)}
-        )
-    )
+    result = summary(checkpoints, regrets) | {"all_picking_by_model": summary(checkpoints, by_model)}
+    print(json.dumps(result | {"repeats": arguments.repeats, "seed_agreement": round(agreement, 3)}))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """How often the search's claims are right, in simulated studies where the truth is known.
 
 Everything but training is the product's own: the space, sampler, finalists, rounds, intervals and effects.
-Every world has unequal noise, a type that diverges in a tenth of its runs, and 10,000 images in each evaluation split.
+Every world has luck that runs of one seed share, unequal noise, a type that diverges in a tenth of its runs, and
+10,000 images in each evaluation split.
 
     none          no network is better than another; each study is extended with trials, then with seeds
+    narrow        the same, but a narrower backbone loses exactly the tolerance, so that any saving is a false win
     interactions  random effects of each type in each stage, and of each pair of them
     planted       one type in one stage gains twice the seed noise, among weak interactions; 100 trials
+    faint         it gains 1.4 times the noise; 30 trials
 """
 
 import argparse
@@ -17,12 +20,12 @@ from threadpoolctl import threadpool_limits
 
 from tests.simulated import judge
 
-SHARES = {"none": 0.4, "interactions": 0.3, "planted": 0.3}
+SHARES = {"none": 0.25, "narrow": 0.25, "interactions": 0.15, "planted": 0.1, "faint": 0.25}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=400)
     studies, summary = parser.parse_args().studies, {}
     for number, (scenario, share) in enumerate(SHARES.items()):
         seen = defaultdict(list)

@@ -8,18 +8,20 @@ data:
 space:
   attention:
     none: {}
-    se: {reduction: [4, 16]}
-    eca: {kernel: [3, 5]}
-    cbam: {reduction: [8], kernel: [3, 7]}
-    ca: {reduction: [8]}
-    m3att: {kernels: [[3, 3, 5, 5]], groups: [[1, 1, 1, 1], [1, 2, 4, 4]]}
+    se: {reduction: [4]}
+    eca: {}
+    cbam: {reduction: [8]}
+    sk: {groups: [[32, 32], [8, 8]]}
+    psa: {}
   where:
     per: stage
     stages: [1, 2, 3]
-    position: [pre_add, after]
+    position: [pre_add]
+    position_of: {sk: replace, psa: replace}
   backbone:
     width: [0.5, 0.75, 1.0]
 objectives: [accuracy, params]
-training: {epochs: 4, batch_size: 128, learning_rate: 0.01, augment: false}
-search: {trials: 32, seed: 0}
-confirm: {finalists: 2, max_seeds: 10}
+# The learning rate is the one that suits the plain network best.
+training: {epochs: 4, batch_size: 128, learning_rate: 0.02, augment: false}
+search: {trials: 24, seed: 0}
+confirm: {finalists: 2}

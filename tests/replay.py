@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from optuna.samplers import BaseSampler, GPSampler
 
 from nas_attn.analysis.kernel import Floats
 from nas_attn.analysis.surrogate import Surrogate
@@ -50,6 +51,7 @@ class Table(Domain):
         self._rows = dict(zip(map(tuple, points.tolist()), network, strict=True))
         first = ~network.duplicated().to_numpy()
         self.points, self.params, self.runs = points[first], params.to_numpy(float)[first], runs.to_numpy(float)[first]
+        self.shares_seeds = all("seed" in name for name in runs)
         self.budgets = np.linspace(np.quantile(params, 0.05), params.max(), BUDGETS)
 
     def row(self, point: Point) -> int:
@@ -73,18 +75,24 @@ class Table(Domain):
 
 
 class Replay:
-    """One repeat. Each architecture's runs are served in a shuffled order, each at most once, and never the last."""
+    """One repeat. Each architecture's runs are served in a shuffled order, each at most once, and never the last.
+
+    If the table's columns are seeds, as in `accuracy_seed0`, that order is the same for all architectures.
+    """
 
     def __init__(self, table: Table, repeat: int) -> None:
         self.table = table
-        order = np.argsort(np.random.default_rng(repeat).random(table.runs.shape) + np.isnan(table.runs), axis=1)
-        self.runs = np.take_along_axis(table.runs, order, axis=1)
+        draws = np.random.default_rng(repeat).random(table.runs.shape[table.shares_seeds :])
+        self.order = np.argsort(draws + np.isnan(table.runs), axis=1)
+        self.runs = np.take_along_axis(table.runs, self.order, axis=1)
+        # What a seed gives to every network says nothing for or against any of them.
+        self._luck = (np.nanmean(self.runs, axis=0) - np.nanmean(self.runs)) * table.shares_seeds
         # The reference front leaves out only the first run, so that it is the same for every sampler.
-        truth = np.nanmean(self.runs[:, 1:], axis=1)
+        truth = np.nanmean((self.runs - self._luck)[:, 1:], axis=1)
         within = [truth[table.params <= budget] for budget in table.budgets]
         self._best, self._blind = np.array([each.max() for each in within]), np.array([each.mean() for each in within])
         self._served: Counter[int] = Counter()
-        self.history: list[tuple[int, float]] = []
+        self.history: list[tuple[int, float, int]] = []
 
     def max_runs(self, point: Point) -> int:
         return int(np.isfinite(self.runs[self.table.row(point)]).sum()) - 1
@@ -93,32 +101,40 @@ class Replay:
         row = self.table.row(point)
         if self._served[row] >= self.max_runs(point):
             raise RuntimeError(f"{point} has no run left to serve")
-        self.history.append((row, self.runs[row, self._served[row]]))
+        self.history.append((row, self.runs[row, self._served[row]], self._served[row]))
         self._served[row] += 1
         return self.history[-1][1]
 
     def regret(self, rows: Points, estimates: Floats) -> float:
         """The front regret of recommending, for each budget, the affordable one of `rows` with the best estimate."""
-        truth = np.array([np.nanmean(self.runs[row, self._served[row] :]) for row in rows])
+        truth = np.array([np.nanmean((self.runs[row] - self._luck)[self._served[row] :]) for row in rows])
         affordable = self.table.params[rows] <= self.table.budgets[:, None]
         recommended = truth[np.where(affordable, estimates, -np.inf).argmax(axis=1)]
         # With nothing to recommend, a search is as good as a blind pick.
         return float(np.mean(self._best - np.where(affordable.any(axis=1), recommended, self._blind)))
 
 
-def search(table: Table, sampler: str, repeat: int, checkpoints: list[int]) -> list[float]:
-    """The front regret after each of these numbers of trials."""
+class GaussianProcessProposer(Proposer):
+    """Optuna's `GPSampler`, which is served like the other stock samplers."""
+
+    def _stock(self, seed: int) -> BaseSampler:
+        return GPSampler(seed=seed)
+
+
+def search(table: Table, sampler: str, repeat: int, checkpoints: list[int]) -> dict[str, list[float]]:
+    """The front regret after each of these numbers of trials, picking by the best run and by the accuracy model."""
     replay = Replay(table, repeat)
-    proposer = Proposer(table, sampler, seed=repeat, max_runs=replay.max_runs)
-    regrets = []
+    kind, name = (GaussianProcessProposer, "random") if sampler == "gp" else (Proposer, sampler)
+    proposer = kind(table, name, seed=repeat, max_runs=replay.max_runs, shared_seeds=table.shares_seeds)
+    regrets = {"run": [], "model": []}
     for trial in range(1, checkpoints[-1] + 1):
         if (point := proposer.ask(trial)) is not None:
             proposer.tell(trial, "complete", replay.serve(point))
         if trial in checkpoints:
-            rows, estimates = map(np.array, zip(*replay.history, strict=True))
-            if sampler == "default":
-                estimates = Surrogate.fit(table, table.points[rows], estimates).predict(table.points[rows])[0]
-            regrets.append(replay.regret(rows, estimates))
+            rows, scores, seeds = map(np.array, zip(*replay.history, strict=True))
+            model = Surrogate.fit(table, table.points[rows], scores, seeds if table.shares_seeds else None)
+            regrets["run"].append(replay.regret(rows, scores))
+            regrets["model"].append(replay.regret(rows, model.predict(table.points[rows])[0]))
     return regrets
 
 

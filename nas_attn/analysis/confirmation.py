@@ -1,180 +1,182 @@
-"""What confirmation shows: paired comparisons, with intervals that allow for seeds, images and repeated looks."""
+"""What a round of confirmation shows: which finalists win, and which of them are still worth another seed."""
 
-import math
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-from scipy.special import ndtri, stdtrit
+from nas_attn.analysis.difference import Difference, difference, error_rate
+from nas_attn.study.records import Finalist, History, Look, RoundRecord, Run
 
-from nas_attn.study.records import Finalist, History, Outcome, RoundRecord, Run
-
-MOST_SEEDS = 1000
-POWER = 0.8
-TYPICAL_DISAGREEMENT = 0.01
-"""Before any run: the share of images on which two similar architectures are assumed to differ, whatever the seed."""
-_UNSEEN_DISAGREEMENTS = 2
-"""Resampling cannot see differences that happen not to occur in a small set, so this many are always allowed for."""
-
-
-def error_rate(round_number: int, comparisons: int) -> float:
-    """The two-sided error rate of one interval. It is 5% for the whole first round.
-
-    Over all rounds the rates add up to 10%, so the chance of ever calling a network better that is not stays under 5%.
-    """
-    return 0.1 / (round_number * (round_number + 1)) / max(comparisons, 1)
+SAME_COST_WITHIN = 0.05
+"""Costs that differ by less than this share count as the same."""
+LEAST_CHANCE = 0.1
+"""A claim is given up once it is less likely than this to be shown with all the seeds."""
 
 
 @dataclass(frozen=True)
-class Difference:
-    """A mean difference in points, and the two sources of its variance."""
+class Claim:
+    """That a finalist's gain over a reference is above `level`."""
 
-    mean: float
-    seeds: int
-    seed_variance: float
-    """Of one seed's difference."""
-    image_variance: float
-    """What no number of seeds removes."""
+    gain: Difference
+    level: float
+    alpha: float
 
-    def margin(self, alpha: float, seeds: float | None = None) -> float:
-        """Half the interval's width.
+    @property
+    def is_shown(self) -> bool:
+        return self.gain.interval(self.alpha)[0] > self.level
 
-        Each source gets its own quantile. Welch's pooled degrees of freedom would trust a few seeds that agree by luck.
-        """
-        seeds = seeds or self.seeds
-        from_seeds = stdtrit(seeds - 1, 1 - alpha / 2) ** 2 * self.seed_variance / seeds
-        return math.sqrt(from_seeds + ndtri(1 - alpha / 2) ** 2 * self.image_variance)
+    @property
+    def is_refuted(self) -> bool:
+        return self.gain.interval(self.alpha)[1] < self.level
 
-    def verdict(self, alpha: float, tolerance: float) -> str:
-        margin = self.margin(alpha)
-        if abs(self.mean) > margin:
-            return "better" if self.mean > 0 else "worse"
-        return "equivalent" if abs(self.mean) + margin <= tolerance else "inconclusive"
-
-    def seeds_to_decide(self, alpha: float, tolerance: float) -> int | None:
-        """How many seeds would give a verdict if the difference stayed as it is. None if too many or none would."""
-        needed = max(abs(self.mean), tolerance - abs(self.mean))
-        if self.margin(alpha, MOST_SEEDS) >= needed:
-            return None
-        return next(seeds for seeds in range(self.seeds + 1, MOST_SEEDS + 2) if self.margin(alpha, seeds) < needed)
-
-
-def difference(pairs: Sequence[tuple[Outcome, Outcome]], images: int, split: str = "test") -> Difference | None:
-    """Compare the first run of each pair with the second, of the same seed. None with fewer than two usable pairs.
-
-    A first run that did not complete scores 0. A second that did not complete drops its pair, so that a failure
-    never speaks for the network under test.
-    """
-    prefix = "test_" if split == "test" else ""
-    usable = [(run, reference) for run, reference in pairs if reference.status == "complete"]
-    if len(usable) < 2:
-        return None
-    scores = np.array([[getattr(each, f"{prefix}accuracy") or 0.0 for each in pair] for pair in usable])
-    gains = scores[:, 0] - scores[:, 1]
-    resampled = [[getattr(each, f"{prefix}resampled") for each in pair] for pair in usable]
-    if all(reference for _, reference in resampled):
-        covariance = np.cov([np.subtract(run or 0.0, reference) for run, reference in resampled])
-        # What two seeds share is the images' part. The diagonal also holds luck that the seeds' spread already counts.
-        shared = (covariance.sum() - covariance.trace()) / (len(usable) * (len(usable) - 1))
-    else:  # the user's own function gave only scores, so nothing is known about pairing
-        shared = sum(mean * abs(100 - mean) for mean in scores.mean(axis=0)) / images
-    image_variance = max(shared, 0.0) + _UNSEEN_DISAGREEMENTS * (100 / images) ** 2
-    return Difference(float(gains.mean()), len(usable), float(gains.var(ddof=1)), float(image_variance))
-
-
-def smallest_effect(images: int, comparisons: int) -> float:
-    """The gain, in points, that an evaluation set of this size would reveal four times in five with unlimited seeds."""
-    variance = 100**2 * (TYPICAL_DISAGREEMENT + _UNSEEN_DISAGREEMENTS / images) / images
-    return float(ndtri(1 - error_rate(1, comparisons) / 2) + ndtri(POWER)) * math.sqrt(variance)
-
-
-def seeds_for(noise: float, images: int, comparisons: int, tolerance: float, most: int) -> int:
-    """Enough seeds to reveal a gain of `tolerance`, but no more than leave the images as the larger doubt."""
-    floor, alpha = smallest_effect(images, comparisons), error_rate(1, comparisons)
-    target = math.sqrt(max(tolerance**2 - floor**2, floor**2))
-    for seeds in range(3, most):
-        if (stdtrit(seeds - 1, 1 - alpha / 2) + stdtrit(seeds - 1, POWER)) * noise * math.sqrt(2 / seeds) <= target:
-            return seeds
-    return most
+    def is_open(self, last: Look) -> bool:
+        return not self.is_shown and self.gain.chance_to_exceed(self.level, self.alpha, last) >= LEAST_CHANCE
 
 
 @dataclass(frozen=True)
+class Standing:
+    """A finalist at one look. A claim is None where there is nothing to compare with."""
+
+    beats_rival: Claim | None
+    loses_nothing: Claim | None
+    """Against the model as given, within the tolerance."""
+    is_cheaper: bool
+
+    @property
+    def win(self) -> str | None:
+        more_accurate = self.beats_rival and self.beats_rival.is_shown
+        if self._may_save and self.loses_nothing and self.loses_nothing.is_shown:
+            return "both" if more_accurate else "cheaper"
+        return "more_accurate" if more_accurate else None
+
+    @property
+    def is_sure_pick(self) -> bool:
+        return bool(self.win) and (self.loses_nothing is None or self.loses_nothing.is_shown)
+
+    def is_open(self, last: Look) -> bool:
+        """Whether more seeds could still add a win, or make a winner safe to recommend."""
+        claims = [self.beats_rival, self.loses_nothing if self._may_save or self.win else None]
+        return any(claim.is_open(last) for claim in claims if claim)
+
+    def seeds_to_win(self, alpha: float) -> int | None:
+        """The seeds that would show a win if the differences stayed as they are."""
+        claims = filter(None, (self.beats_rival, self.loses_nothing if self._may_save else None))
+        counts = (claim.gain.seeds_for(claim.gain.mean - claim.level, alpha) for claim in claims)
+        return min(filter(None, counts), default=None)
+
+    @property
+    def _may_save(self) -> bool:
+        # If a plain backbone of its cost does better, then that is the saving.
+        return self.is_cheaper and not (self.beats_rival and self.beats_rival.is_refuted)
+
+
 class Round:
-    """A `round` record with the runs that it asked for."""
+    """A `round` record with its runs. Where each finalist stops follows from those, so no record holds it."""
 
-    record: RoundRecord
-    runs: dict[str, list[Run | None]]
-    """By architecture, in the order of the round's seeds."""
-    images: dict[str, int]
+    def __init__(self, record: RoundRecord, history: History, runs: Mapping[tuple[str, int], Run]) -> None:
+        self.record, self._history, self._runs = record, history, runs
+        self.alpha = error_rate(record.number, record.comparisons)
+        self.looks = record.looks or [Look(len(record.seeds))]
+        self.members = members(record.finalists)
+
+    @property
+    def ends(self) -> dict[str, Look]:
+        """The look at which each finalist has stopped."""
+        return self._course[0]
+
+    @property
+    def missing(self) -> list[tuple[str, int]]:
+        """The network and seed of each run that the next look still needs."""
+        return self._course[1]
 
     @property
     def is_finished(self) -> bool:
-        return all(run and run.status != "unfinished" for runs in self.runs.values() for run in runs)
+        return not self.missing
 
-    @property
-    def alpha(self) -> float:
-        return error_rate(self.record.number, self.record.comparisons)
+    def runs(self, member: str, look: Look) -> list[Run | None]:
+        """None for one that has not ended."""
+        return [self._runs.get((member, seed)) for seed in self.record.seeds[: look.seeds]]
 
-    def difference(self, tested: str, reference: str, split: str) -> Difference | None:
-        pairs: Any = list(zip(self.runs[tested], self.runs[reference], strict=True))
-        return difference(pairs, self.images[split], split)
+    def difference(self, tested: str, reference: str, look: Look, split: str = "test") -> Difference | None:
+        pairs: Any = list(zip(self.runs(tested, look), self.runs(reference, look), strict=True))
+        if not all(map(all, pairs)):
+            return None
+        found = difference(pairs, self._history.study.data.images[split], split)
+        return found and replace(found, share=look.share)
+
+    def standing(self, finalist: Finalist, look: Look) -> Standing:
+        def claim(reference: str | None, level: float) -> Claim | None:
+            gain = self.difference(finalist.id, reference, look) if reference and reference != finalist.id else None
+            return Claim(gain, level, self.alpha) if gain else None
+
+        given = self._history.given
+        model = given.id if given and given.id in finalist.references.values() else None
+        is_cheaper = bool(model and self._is_cheaper(finalist.id, model))
+        return Standing(claim(finalist.equal_cost or model, 0.0), claim(model, -self.record.tolerance), is_cheaper)
 
     def findings(self, finalist: Finalist) -> dict[str, Any]:
         """The columns of the results table that compare a finalist with its references, on the test split."""
-        name, found = finalist.id, dict[str, Any]()
+        name, look, tolerance = finalist.id, self.ends[finalist.id], self.record.tolerance
+        standing, later = self.standing(finalist, look), error_rate(self.record.number + 1, self.record.comparisons)
+        found: dict[str, Any] = {
+            "win": standing.win,
+            "seeds_to_win": None if standing.win else standing.seeds_to_win(later),
+        }
         if finalist.plain != name:
             found |= {"verdict": "inconclusive", "equal_cost_id": finalist.equal_cost}
-        for column, reference in finalist.references.items():
-            if gain := self.difference(name, reference, "test"):
-                margin = gain.margin(self.alpha)
-                found |= {column: gain.mean, f"{column}_low": gain.mean - margin, f"{column}_high": gain.mean + margin}
-                if column == "gain":
-                    found |= self._verdict(gain)
-                elif column == "model_gain":
-                    found["model_verdict"] = gain.verdict(self.alpha, self.record.tolerance)
+        references = finalist.references | {"gate_gain": self._history.ablations.get(name, "")}
+        for column, reference in references.items():
+            if gain := self.difference(name, reference, look):
+                (low, high), verdict = gain.interval(self.alpha), gain.verdict(self.alpha, tolerance)
+                found |= {column: gain.mean, f"{column}_low": low, f"{column}_high": high}
+                found.setdefault("seeds", gain.seeds)
+                if column in ("gain", "model_gain"):
+                    found[column.replace("gain", "verdict")] = verdict
+                if column == "gain" and verdict == "inconclusive":
+                    found["seeds_needed"] = gain.seeds_to_decide(later, tolerance)
         return found
 
-    def mean_on_validation(self, member: str) -> float:
-        return float(np.mean([(run and run.accuracy) or 0.0 for run in self.runs[member]]))
+    @cached_property
+    def _course(self) -> tuple[dict[str, Look], list[tuple[str, int]]]:
+        ends: dict[str, Look] = {}
+        going, sure = self.record.finalists, []
+        for look in self.looks:
+            wanted = [(name, seed) for seed in self.record.seeds[: look.seeds] for name in members(going)]
+            if missing := [each for each in wanted if each not in self._runs]:
+                return ends, missing
+            standings = {each.id: self.standing(each, look) for each in going}
+            sure += [(name, look) for name, standing in standings.items() if standing.is_sure_pick]
+            for name, standing in standings.items():
+                is_passed = any(self._settles(winner, name, then) for winner, then in sure if winner != name)
+                if look == self.looks[-1] or not standing.is_open(self.looks[-1]) or is_passed:
+                    ends[name] = look
+            going = [each for each in going if each.id not in ends]
+        return ends, []
 
-    def is_shown_near_best(self, member: str, rivals: Collection[str]) -> bool:
-        """Whether, on validation, no rival is ahead by more than the tolerance."""
-        for rival in set(rivals) - {member}:
-            gap = self.difference(member, rival, "val")
-            if gap is None or gap.mean - gap.margin(self.alpha) < -self.record.tolerance:
-                return False
-        return True
+    def _settles(self, winner: str, other: str, look: Look) -> bool:
+        """Whether the winner would be recommended even if the other won too. A user's candidate is judged in full."""
+        if any(each.id == other and each.role == "candidate" for each in self.record.finalists):
+            return False
+        lead = self.difference(other, winner, look, "val")
+        return not self._is_cheaper(other, winner) and (lead is None or lead.mean <= self.record.tolerance)
 
-    def _verdict(self, gain: Difference) -> dict[str, Any]:
-        record = self.record
-        verdict = gain.verdict(self.alpha, record.tolerance)
-        if verdict != "inconclusive":
-            return {"verdict": verdict, "seeds": gain.seeds}
-        needed = gain.seeds_to_decide(error_rate(record.number + 1, record.comparisons), record.tolerance)
-        return {"verdict": verdict, "seeds": gain.seeds, "seeds_needed": needed}
+    def _is_cheaper(self, name: str, than: str) -> bool:
+        cost, records = self._history.study.settings.cost, self._history.architectures
+        return records[name].cost(cost) < (1 - SAME_COST_WITHIN) * records[than].cost(cost)
 
 
 def members(finalists: Iterable[Finalist]) -> list[str]:
-    return list(
-        dict.fromkeys(
-            filter(None, (name for each in finalists for name in (each.plain, each.equal_cost, each.model, each.id)))
-        )
-    )
+    named = (name for each in finalists for name in (each.plain, each.equal_cost, each.model, each.id))
+    return list(dict.fromkeys(filter(None, named)))
 
 
 def rounds(history: History) -> list[Round]:
-    runs = {(run.id, run.seed): run for run in history.runs.values() if run.phase == "confirm"}
-    return [
-        Round(
-            record,
-            {member: [runs.get((member, seed)) for seed in record.seeds] for member in members(record.finalists)},
-            history.study.data.images,
-        )
-        for record in history.rounds
-    ]
+    ended = (run for run in history.runs.values() if run.phase == "confirm" and run.status != "unfinished")
+    runs = {(run.id, run.seed): run for run in ended}
+    return [Round(record, history, runs) for record in history.rounds]
 
 
 def finished_rounds(history: History) -> list[Round]:
-    """A round says nothing until all its runs are in: peeking would raise the error rate."""
+    """A round says nothing until it has ended: looks that were not planned would raise the error rate."""
     return [each for each in rounds(history) if each.is_finished]

@@ -123,7 +123,9 @@ def _backbones(domain: Domain, rng: np.random.Generator) -> Points:
 def effects(surrogate: Surrogate) -> list[Effect]:
     """Every contrast of the surrogate's domain, with its interval. The intervals hold one at a time, not jointly."""
     cautious = np.append(CAUTION * surrogate.variances[:-1], surrogate.variances[-1])
-    surrogate = Surrogate(surrogate.features, surrogate.points, surrogate.scores, surrogate.scale, cautious)
+    surrogate = Surrogate(
+        surrogate.features, surrogate.points, surrogate.seeds, surrogate.scores, surrogate.scale, cautious
+    )
     process, relative_noise, found = surrogate.process, surrogate.relative_noise(), []
     quantile = stats.t.ppf(0.975, max(2, len(surrogate.points) / 2))
     for each in contrasts(surrogate.domain):

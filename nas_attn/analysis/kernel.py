@@ -21,8 +21,11 @@ SPECIFIC = ("site", "value", "order")
 REFERENCE_POINTS = 256
 CURVES = 3
 """Terms beside the linear ones: broad interactions, local interactions and a smooth curve in cost."""
+SEED_TERMS = 3
+"""The luck that runs of one seed share: all of them, those of one backbone, and those of similar networks."""
 LEVEL_VARIANCE = 4.0
 COST_RATE = 0.25
+_SAME_BACKBONE_RATE = 20.0
 
 
 def random_points(domain: Domain, rng: np.random.Generator, count: int) -> Points:
@@ -129,10 +132,10 @@ def _closeness(left: Floats, right: Floats, rate: float) -> Floats:
 
 
 class PooledKernel(Kernel):
-    """A weighted sum of one linear term per group of features, three curved terms, and seed noise.
+    """A weighted sum of one linear term per group of features, three curved terms, the seed's terms, and noise.
 
-    A row holds a point's features, then its share of one run's noise variance: 1/k for the mean of k runs, and 0
-    for the true mean. `variances` holds the weights, with the noise last.
+    A row holds a point's features, its seed's number (0 for none), and its share of one run's noise variance: 1/k for
+    the mean of k runs. Both are 0 for the true mean. `variances` holds the weights, with the noise last.
     """
 
     def __init__(self, features: Features, variances: Floats) -> None:
@@ -170,6 +173,11 @@ class PooledKernel(Kernel):
         local = np.square(broad)
         return broad, np.square(local, out=local), _closeness(left[:, costs], right[:, costs], COST_RATE)
 
+    def _seed_terms(self, left: Floats, right: Floats, broad: Floats) -> tuple[Floats, ...]:
+        shared = ((left[:, -2, None] == right[:, -2]) & (right[:, -2] > 0)).astype(float)
+        knobs = self.features.groups.get("value", slice(0))
+        return shared, shared * _closeness(left[:, knobs], right[:, knobs], _SAME_BACKBONE_RATE), shared * broad
+
     def _column_weights(self, width: int) -> Floats:
         weights = np.zeros(width)
         for columns, variance in zip(self.features.groups.values(), self.variances, strict=False):
@@ -180,7 +188,9 @@ class PooledKernel(Kernel):
         """Every term on its own. They do not depend on the weights, so they are kept while those are fitted."""
         if self._stacked is None or self._stacked[0] is not rows:
             linear = [rows[:, columns] @ rows[:, columns].T for columns in self.features.groups.values()]
-            self._stacked = rows, np.stack([*linear, *self._curves(rows, rows), np.diag(rows[:, -1])])
+            curves = self._curves(rows, rows)
+            luck = self._seed_terms(rows, rows, curves[0])
+            self._stacked = rows, np.stack([*linear, *curves, *luck, np.diag(rows[:, -1])])
         return self._stacked[1]
 
     def __call__(self, X: Floats, Y: Floats | None = None, eval_gradient: bool = False) -> Any:
@@ -202,10 +212,14 @@ class PooledKernel(Kernel):
     def _between(self, left: Floats, right: Floats) -> Floats:
         total = left @ (right * self._column_weights(left.shape[1])).T
         total += LEVEL_VARIANCE
-        for variance, curve in zip(self.variances[-CURVES - 1 : -1], self._curves(left, right), strict=True):
-            total += np.multiply(curve, variance, out=curve)
+        terms = self._curves(left, right)
+        if left[:, -2].any() and right[:, -2].any():
+            terms += self._seed_terms(left, right, terms[0])
+        for variance, term in zip(self.variances[len(self.features.groups) :], terms, strict=False):
+            total += np.multiply(term, variance, out=term)
         return total
 
     def diag(self, X: Floats) -> Floats:
-        constant = LEVEL_VARIANCE + self.variances[-CURVES - 1 : -1].sum()
+        curves, luck = np.split(self.variances[len(self.features.groups) : -1], [CURVES])
+        constant = LEVEL_VARIANCE + curves.sum() + luck.sum() * (X[:, -2] > 0)
         return np.square(X) @ self._column_weights(X.shape[1]) + constant + self.variances[-1] * X[:, -1]

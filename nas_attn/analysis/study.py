@@ -1,16 +1,17 @@
 """Reading a study folder as tables. This runs nothing in the folder and imports no torch."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from nas_attn.analysis.confirmation import finished_rounds
 from nas_attn.analysis.pareto import efficiency, pareto_ranks
+from nas_attn.analysis.recommendation import Recommendation, recommend
 from nas_attn.errors import UserError
 from nas_attn.study.folder import read_history
 from nas_attn.study.records import History
@@ -24,6 +25,8 @@ RUN_COLUMNS = [
     "status",
     "accuracy",
     "test_accuracy",
+    "log_loss",
+    "training_loss",
     "seconds",
     "device",
     "node",
@@ -33,19 +36,14 @@ FINDINGS = [
     "gain", "gain_low", "gain_high", "verdict", "seeds", "seeds_needed",
     "equal_cost_id", "equal_cost_gain", "equal_cost_gain_low", "equal_cost_gain_high",
     "model_gain", "model_gain_low", "model_gain_high", "model_verdict",
+    "win", "seeds_to_win", "gate_gain", "gate_gain_low", "gate_gain_high",
 ]  # fmt: skip
 RESULT_COLUMNS = [
     "id", "architecture", "role", "status", "runs", "accuracy", "deviation", "estimate", "params", "macs", "other_ops",
     "latency", "efficiency", "feasible", "on_front", "plain_id", "test_accuracy", "test_deviation", *FINDINGS,
+    "estimate_low", "estimate_high", "activity", "recommended",
 ]  # fmt: skip
-_TEXT = ("verdict", "equal_cost_id", "model_verdict")
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    id: str
-    conclusive: bool
-    """Whether it is shown to be within the tolerance of the best. If not, it is only the best estimate."""
+_TEXT = ("verdict", "equal_cost_id", "model_verdict", "win")
 
 
 class Study:
@@ -64,8 +62,7 @@ class Study:
     @property
     def cost(self) -> str:
         """What "cheapest" means in this study."""
-        objectives = self.history.study.settings.objectives
-        return next((name for name in objectives if name in ("params", "macs", "latency")), "params")
+        return self.history.study.settings.cost
 
     def results(self) -> pd.DataFrame:
         """One row per architecture, most accurate first."""
@@ -76,7 +73,7 @@ class Study:
         return run_table(self.history)
 
     def front(self) -> pd.DataFrame:
-        """The architectures that no other beats in every objective, cheapest first."""
+        """The architectures that no other is estimated to beat in every objective, cheapest first."""
         return self._results[self._results["on_front"]].sort_values(self.cost).reset_index(drop=True)
 
     def effects(self) -> pd.DataFrame:
@@ -84,24 +81,9 @@ class Study:
         return pd.DataFrame(map(vars, self.history.estimates.effects), columns=EFFECT_COLUMNS)
 
     def recommendation(self, among: Collection[str] | None = None) -> Recommendation | None:
-        """The cheapest network shown on validation to be within the tolerance of the best, else the best estimate."""
-        table = self._results[(self._results["runs"] > 0) & self._results["feasible"]]
-        if among is not None:
-            table = table[table["id"].isin(among)]
-        if table.empty:
-            return None
-        table = table.assign(guess=table["estimate"].fillna(table["accuracy"]))
-        best_guess = table.sort_values("guess", ascending=False, kind="stable")["id"].iloc[0]
-        for last in finished_rounds(self.history)[-1:]:
-            confirmed = list(table[table["id"].isin(last.runs)].sort_values([self.cost, "params", "other_ops"])["id"])
-            # Limits may have left only the weakest of the confirmed networks, which is then no evidence for it.
-            if best_guess not in confirmed and len(confirmed) < 2:
-                break
-            for member in confirmed:
-                if last.is_shown_near_best(member, confirmed):
-                    return Recommendation(member, conclusive=len(confirmed) > 1)
-            return Recommendation(max(confirmed, key=last.mean_on_validation), conclusive=False)
-        return Recommendation(best_guess, conclusive=False)
+        """The network that has shown a win, or else the model as given. None if no network is within the limits."""
+        table = self._results
+        return recommend(table if among is None else table[table["id"].isin(among)], self.history)
 
     def early_stopping(self) -> pd.DataFrame:
         """For each rung, how well its scores ranked the runs that went on to the end (Spearman's correlation)."""
@@ -130,7 +112,7 @@ def run_table(history: History) -> pd.DataFrame:
     table = pd.DataFrame(
         [[getattr(run, column) for column in RUN_COLUMNS] for run in history.runs.values()], columns=RUN_COLUMNS
     )
-    return table.astype(dict.fromkeys(["accuracy", "test_accuracy", "seconds"], float))
+    return table.astype(dict.fromkeys(["accuracy", "test_accuracy", "log_loss", "training_loss", "seconds"], float))
 
 
 def result_table(history: History) -> pd.DataFrame:
@@ -146,14 +128,18 @@ def result_table(history: History) -> pd.DataFrame:
     for prefix in ("", "test_"):
         table[f"{prefix}accuracy"] = complete[f"{prefix}accuracy"].mean().reindex(table.index)
         table[f"{prefix}deviation"] = complete[f"{prefix}accuracy"].std().reindex(table.index)
-    table["estimate"] = pd.Series(history.estimates.accuracy, dtype=float).reindex(table.index)
+    table[["estimate", "estimate_low", "estimate_high"]] = _estimates(history, table)
+    activities = [(run.id, run.activity) for run in history.runs.values() if run.activity is not None]
+    table["activity"] = (
+        pd.DataFrame(activities, columns=["id", "activity"]).groupby("id")["activity"].median().astype(float)
+    )
     table["efficiency"] = efficiency(table["accuracy"], table["params"].astype(float))
 
     settings = history.study.settings
     table["feasible"] = True
     for name, limit in settings.constraints.limits.items():
         table["feasible"] &= ~(table[name] > limit)
-    table["on_front"] = _on_front(table, settings.objectives)
+    table["on_front"] = on_front(table, settings.objectives)
 
     findings: dict[str, dict[str, Any]] = {}
     for finished in finished_rounds(history):
@@ -165,13 +151,29 @@ def result_table(history: History) -> pd.DataFrame:
         if finalist.id in table.index and finalist.role != "plain":
             table.loc[finalist.id, "role"] = finalist.role
     table = table.reset_index(drop=True).sort_values(["accuracy", "params", "id"], ascending=[False, True, True])
+    pick = recommend(table, history)
+    table["recommended"] = table["id"] == (pick and pick.id)
     return table[RESULT_COLUMNS].reset_index(drop=True)
 
 
-def _on_front(table: pd.DataFrame, objectives: Sequence[str]) -> np.ndarray:
+def _estimates(history: History, table: pd.DataFrame) -> pd.DataFrame:
+    """As recorded. A network that is newer than the record has the mean of its own runs."""
+    recorded, runs = history.estimates, table["runs"].clip(lower=2).astype(float)
+    margin = stdtrit(runs - 1, 0.975) * table["deviation"] / np.sqrt(runs)
+    own = pd.concat(
+        [table["accuracy"], table["accuracy"] - margin, table["accuracy"] + margin], axis=1, ignore_index=True
+    )
+    own[[1, 2]] = own[[1, 2]].clip(own[0].clip(upper=0), own[0].clip(lower=100), axis=0)
+    known = {name: (score, *recorded.intervals.get(name, (None, None))) for name, score in recorded.accuracy.items()}
+    modelled = pd.DataFrame(list(known.values()), index=list(known), columns=range(3), dtype=float)
+    return pd.concat([modelled, own[~own.index.isin(list(known))]]).reindex(table.index)
+
+
+def on_front(table: pd.DataFrame, objectives: Sequence[str]) -> np.ndarray:
     # Latency is measured once the search is over and the device idle; until then the front does without it.
     objectives = [name for name in objectives if name != "latency" or table["latency"].notna().any()]
+    table = table.assign(accuracy=table["estimate"], efficiency=efficiency(table["estimate"], table["params"]))
     eligible = (table["feasible"] & table[objectives].notna().all(axis=1)).to_numpy(dtype=bool)
-    on_front = np.zeros(len(table), dtype=bool)
-    on_front[eligible] = pareto_ranks(table[eligible], objectives) == 0
-    return on_front
+    is_on = np.zeros(len(table), dtype=bool)
+    is_on[eligible] = pareto_ranks(table[eligible], objectives) == 0
+    return is_on

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 
-from nas_attn.analysis.kernel import CURVES, Features, Floats, PooledKernel
+from nas_attn.analysis.kernel import CURVES, SEED_TERMS, Features, Floats, PooledKernel
 from nas_attn.space.domain import Domain, Point, Points
 
 MAX_ARCHITECTURES = 1000
@@ -17,6 +17,7 @@ MAX_ARCHITECTURES_FOR_VARIANCES = 200
 TYPICAL_SPREAD = 0.5
 """Points of accuracy. It counts as one observation, so that a few equal runs do not imply certainty."""
 PRIOR_SIGNAL, PRIOR_NOISE, PRIOR_LOG_SD = 0.7, 0.3, 1.5
+PRIOR_SEED = 0.15
 FENCE = 1.5
 DOUBT = 0.25
 
@@ -57,24 +58,36 @@ class Scale:
 
 
 class Surrogate:
-    """What the runs so far say about the true mean accuracy of every point. Build one with `fit`."""
+    """What the runs so far say about the true mean accuracy of every point. Build one with `fit`.
+
+    `seeds` numbers each run's seed from 1, or is 0 for a run that is not known to share its seed.
+    """
 
     def __init__(
-        self, features: Features, points: Points, scores: Floats, scale: Scale, variances: Floats | None = None
+        self,
+        features: Features,
+        points: Points,
+        seeds: Points,
+        scores: Floats,
+        scale: Scale,
+        variances: Floats | None = None,
     ) -> None:
         self.domain, self.features, self.scale = features.domain, features, scale
-        self.points, self.scores = points, scores
+        self.points, self.seeds, self.scores = points, seeds, scores
+        runs = np.column_stack([points, seeds])
         index: dict[bytes, int] = {}
-        owner = np.array([index.setdefault(point.tobytes(), len(index)) for point in points])
+        owner = np.array([index.setdefault(run.tobytes(), len(index)) for run in runs])
         counts = np.bincount(owner)
         means = np.bincount(owner, scores) / counts
         scatter = np.bincount(owner, np.square(scores - means[owner]))
-        distinct = np.empty((len(index), points.shape[1]), dtype=np.int64)
-        distinct[owner] = points
+        distinct = np.empty((len(index), runs.shape[1]), dtype=np.int64)
+        distinct[owner] = runs
+        networks = np.unique(distinct[:, :-1], axis=0, return_inverse=True)[1]
+        repeats = np.bincount(networks, counts)[networks]
 
         def regress(limit: int, weights: Floats, optimizer: Any) -> GaussianProcessRegressor:
-            kept = _thinned(counts, limit)
-            rows = np.column_stack([features(distinct[kept]), 1 / counts[kept]])
+            kept = _thinned(repeats, limit)
+            rows = np.column_stack([features(distinct[kept, :-1]), distinct[kept, -1], 1 / counts[kept]])
             # A run below the fence says that a network is poor, but little about how poor.
             doubt = 1e-8 + DOUBT * scale.depth(means[kept]) ** 2
             model = GaussianProcessRegressor(PooledKernel(features, weights), alpha=doubt, optimizer=optimizer)
@@ -82,37 +95,44 @@ class Surrogate:
 
         if variances is None:
             terms = len(features.groups) + CURVES
-            prior = np.append(np.full(terms, PRIOR_SIGNAL / terms), PRIOR_NOISE)
+            prior = np.array([PRIOR_SIGNAL / terms] * terms + [PRIOR_SEED / SEED_TERMS] * SEED_TERMS + [PRIOR_NOISE])
             optimizer = _most_probable(len(scores) - len(means), scatter.sum())
             variances = regress(MAX_ARCHITECTURES_FOR_VARIANCES, prior, optimizer).kernel_.variances
         self.variances: Floats = variances
-        modelled = _thinned(counts, MAX_ARCHITECTURES)
-        self.architectures, self._scatter = distinct[modelled], (scatter / counts)[modelled]
+        modelled = _thinned(repeats, MAX_ARCHITECTURES)
+        self.architectures, self._scatter = distinct[modelled, :-1], (scatter / counts)[modelled]
         self.process = regress(MAX_ARCHITECTURES, variances, None)
 
     @classmethod
-    def fit(cls, domain: Domain, points: Points | Sequence[Point], accuracies: ArrayLike) -> "Surrogate":
-        """Fit to complete runs, one point and one accuracy in percent for each. Points may repeat."""
+    def fit(
+        cls, domain: Domain, points: Points | Sequence[Point], accuracies: ArrayLike, seeds: Sequence[int] | None = None
+    ) -> "Surrogate":
+        """Fit to complete runs: for each a point, which may repeat, an accuracy in percent and perhaps a seed."""
         values = np.asarray(accuracies, dtype=float)
         if not len(values) or not np.isfinite(values).all():
             raise ValueError("the accuracy model needs at least one run, and finite accuracies")
         scale = Scale.of(values)
-        return cls(Features(domain), np.asarray(points, dtype=np.int64), scale.scores(values), scale)
+        numbers = np.zeros(len(values), np.int64) if seeds is None else np.unique(seeds, return_inverse=True)[1] + 1
+        return cls(Features(domain), np.asarray(points, dtype=np.int64), numbers, scale.scores(values), scale)
 
     @property
     def noise(self) -> float:
-        """The standard deviation of one run, in points of accuracy."""
-        return float(self.variances[-1] ** 0.5 * self.scale.unit)
+        """The standard deviation of one run, in points of accuracy, beside the luck that its seed gives to all."""
+        own = self.variances[-SEED_TERMS:] if self.seeds.any() else self.variances[-1:]
+        return float(own.sum() ** 0.5 * self.scale.unit)
 
     def relative_noise(self) -> Floats:
         """For each of `architectures`, a rough estimate of its own noise variance, as a multiple of the common one."""
-        means, deviations = self.process.predict(self.rows(self.architectures), return_std=True)
+        means, deviations = self.process.predict(
+            self.rows(self.architectures, self.process.X_train_[:, -2]), return_std=True
+        )
         squares = self._scatter + (self.process.y_train_ - means) ** 2 + deviations**2
         return squares / self.variances[-1]
 
-    def rows(self, points: Points) -> Floats:
-        """The inputs of `process` that stand for the true means of these points."""
-        return np.column_stack([self.features(points), np.zeros(len(points))])
+    def rows(self, points: Points, seeds: ArrayLike = 0) -> Floats:
+        """The inputs of `process` that stand for the true means of these points, with the luck of any `seeds`."""
+        zeros = np.zeros(len(points))
+        return np.column_stack([self.features(points), zeros + np.asarray(seeds), zeros])
 
     def predict(self, points: Points | Sequence[Point]) -> tuple[Floats, Floats]:
         """The estimate of each point's true mean accuracy, and its standard deviation."""
@@ -123,7 +143,7 @@ class Surrogate:
         return accuracies, deviations * slopes
 
 
-def _thinned(counts: Points, limit: int) -> Points:
+def _thinned(counts: NDArray[Any], limit: int) -> Points:
     """At most `limit` architectures: the newest, the most repeated, then an even spread.
 
     Choosing them by accuracy would bias the fit.

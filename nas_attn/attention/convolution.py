@@ -84,7 +84,23 @@ def _thin_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
         return with_columns_as_channels(x, conv)
     x = x.contiguous(memory_format=torch.channels_last)
     weight, groups = merge_groups(conv.weight, conv.groups, x)
+    if conv.dilation[0] > 1 and conv.stride == (1, 1) and x.dtype == torch.bfloat16 and torch.is_grad_enabled():
+        return on_sublattices(x, weight, conv.bias, conv.dilation[0], groups)
     return guarded_conv2d(x, weight, conv.bias, conv.stride, conv.padding, conv.dilation, groups)
+
+
+def on_sublattices(x: Tensor, weight: Tensor, bias: Tensor | None, step: int, groups: int) -> Tensor:
+    """A dilated convolution never mixes the lattices of every `step`-th pixel, and on each it is an ordinary one."""
+    batch, channels, height, width = x.shape
+    rows, columns = math.ceil(height / step), math.ceil(width / step)
+    pixels = x.permute(0, 2, 3, 1)
+    if height % step or width % step:
+        pixels = F.pad(pixels, (0, 0, 0, -width % step, 0, -height % step))
+    lattices = pixels.reshape(batch, rows, step, columns, step, channels).permute(0, 2, 4, 1, 3, 5)
+    lattices = lattices.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
+    y = guarded_conv2d(lattices, weight, bias, (1, 1), (weight.shape[2] // 2,) * 2, (1, 1), groups)
+    y = y.permute(0, 2, 3, 1).reshape(batch, step, step, rows, columns, -1).permute(0, 3, 1, 4, 2, 5)
+    return y.reshape(batch, rows * step, columns * step, -1)[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
 def with_columns_as_channels(x: Tensor, conv: nn.Conv2d) -> Tensor:

@@ -17,6 +17,7 @@ class PyramidSplitAttention(nn.Module):
         kernels: PerBranch = (3, 5, 7, 9),
         groups: PerBranch = (1, 4, 8, 16),
         reduction: int = 16,
+        gate: bool = True,
         *,
         stride: int = 1,
     ) -> None:
@@ -26,10 +27,12 @@ class PyramidSplitAttention(nn.Module):
             ThinConv2d(channels, self.width, kernel, stride, count)
             for kernel, count in zip(kernels, groups, strict=True)
         )
-        self.mlp = ChannelMLP(self.width, reduction)
+        self.mlp = ChannelMLP(self.width, reduction) if gate else None
 
     def forward(self, x: Tensor) -> Tensor:
         features = join_channels(*[branch(x) for branch in self.branches][::-1])
+        if self.mlp is None:
+            return features[:, : self.channels] / 4
         weights = self.mlp(spatial_mean(features).unflatten(1, (4, -1))).sigmoid().softmax(1).flatten(1)
         if self.channels % 4:
             features, weights = features[:, : self.channels], weights[:, : self.channels]
@@ -39,27 +42,28 @@ class PyramidSplitAttention(nn.Module):
 class SoftBAN(nn.Module):
     """Batch normalisation whose gain each sample shares out among the channels."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, gate: bool = True) -> None:
         super().__init__()
         self.bn = nn.BatchNorm2d(channels, affine=False)
         self.weight = nn.Parameter(torch.ones(channels))
         self.bias = nn.Parameter(torch.zeros(channels))
-        self.gate_scale = nn.Parameter(torch.zeros(channels))
+        self.gate_scale = nn.Parameter(torch.zeros(channels)) if gate else None
         self.gate_shift = nn.Parameter(torch.full((channels,), -1.0))
 
     def forward(self, x: Tensor) -> Tensor:
-        shares = (self.gate_scale * spatial_mean(x) + self.gate_shift).sigmoid().softmax(1)
+        evidence = x.new_zeros(x.shape[:2]) if self.gate_scale is None else self.gate_scale * spatial_mean(x)
+        shares = (evidence + self.gate_shift).sigmoid().softmax(1)
         return self.bn(x) * per_channel(self.weight * shares, x) + per_channel(self.bias[None], x)
 
 
 class MixedBranch(nn.Module):
     """One scale of MA: a convolution, then a spatial and a channel mixer, each with a skip."""
 
-    def __init__(self, conv: nn.Module, width: int, kernel: int) -> None:
+    def __init__(self, conv: nn.Module, width: int, kernel: int, gate: bool) -> None:
         super().__init__()
         self.conv = conv
         self.dw = ThinConv2d(width, width, kernel, groups=width, bias=True)
-        self.softban = SoftBAN(width)
+        self.softban = SoftBAN(width, gate)
         self.pw = nn.Conv2d(width, width, 1)
         self.bn, self.dw_bn, self.pw_bn = (nn.BatchNorm2d(width) for _ in range(3))
         self.gelu = nn.GELU()
@@ -78,11 +82,12 @@ class MultiscaleAttention(PyramidSplitAttention):
         groups: PerBranch = (1, 4, 8, 16),
         mixer_kernel: int = 9,
         reduction: int = 16,
+        gate: bool = True,
         *,
         stride: int = 1,
     ) -> None:
-        super().__init__(channels, kernels, groups, reduction, stride=stride)
-        self.branches = nn.ModuleList(MixedBranch(conv, self.width, mixer_kernel) for conv in self.branches)
+        super().__init__(channels, kernels, groups, reduction, gate, stride=stride)
+        self.branches = nn.ModuleList(MixedBranch(conv, self.width, mixer_kernel, gate) for conv in self.branches)
 
 
 class SelectiveKernel(nn.Module):
@@ -93,6 +98,7 @@ class SelectiveKernel(nn.Module):
         dilations: tuple[int, int] = (1, 2),
         reduction: int = 16,
         min_hidden: int = 32,
+        gate: bool = True,
         *,
         stride: int = 1,
     ) -> None:
@@ -104,11 +110,15 @@ class SelectiveKernel(nn.Module):
             )
             for count, dilation in zip(groups, dilations, strict=True)
         )
-        self.reduce = NormedLinear(channels, hidden)
-        self.select = nn.Linear(hidden, 2 * channels, bias=False)
+        self.gate = gate
+        if gate:
+            self.reduce = NormedLinear(channels, hidden)
+            self.select = nn.Linear(hidden, 2 * channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         near, far = (branch(x) for branch in self.branches)
+        if not self.gate:
+            return hand_back((near + far) / 2, x)
         logits = self.select(self.reduce(spatial_mean(near) + spatial_mean(far)).relu())
         near_share, far_share = logits.unflatten(1, (2, -1)).softmax(1).unbind(1)
         return hand_back(near * per_channel(near_share, near) + far * per_channel(far_share, far), x)

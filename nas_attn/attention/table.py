@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +64,8 @@ class AttentionType:
     paper: str
     limits: tuple[Limit, ...] = ()
     built_in: bool = True
+    constant_gate: Knobs = field(default_factory=dict)
+    """For a type that also brings convolutions, the knobs that keep those and hold its gates constant."""
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -221,20 +223,24 @@ TYPES: dict[str, AttentionType] = {
         m3att.M3Att,
         "Four slices at four scales compete through shared gates",
         "Multibranch Attention Mechanism Based on Channel and Spatial Attention Fusion",
+        constant_gate={"channel": False, "spatial": False},
     ),
     "psa": AttentionType(
         multiscale.PyramidSplitAttention,
         "Four convolutions of different scales, weighed per channel",
         "EPSANet: An Efficient Pyramid Squeeze Attention Block on Convolutional Neural Network (2021)",
+        constant_gate={"gate": False},
     ),
     "ma": AttentionType(
         multiscale.MultiscaleAttention,
         "PSA with a spatial and a channel mixer in every branch",
         "Multiscale Hybrid Convolutional Deep Neural Networks with Channel Attention (2022)",
+        constant_gate={"gate": False},
     ),
     "sk": AttentionType(
         multiscale.SelectiveKernel,
         "Each channel blends two convolutions of different reach",
         "Selective Kernel Networks (2019)",
+        constant_gate={"gate": False},
     ),
 }

@@ -125,7 +125,9 @@ def train(
 def export(
     folder: Folder,
     out: NewFolder,
-    pick: Annotated[str, typer.Option(help="recommended, efficiency, accuracy, front, or an id.")] = "recommended",
+    pick: Annotated[
+        str, typer.Option(help="recommended, efficiency, accuracy, front, plain, or an id.")
+    ] = "recommended",
     min_accuracy: Annotated[str | None, typer.Option(metavar="PERCENT", help="The mean on validation.")] = None,
     max_params: Annotated[str | None, typer.Option(metavar="N", help="Such as 300k or 1.5M.")] = None,
     max_macs: Annotated[str | None, typer.Option(metavar="N", help="Such as 40M.")] = None,

@@ -3,9 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
+from nas_attn.analysis.answer import answer
 from nas_attn.analysis.confirmation import rounds
 from nas_attn.analysis.study import Study
-from nas_attn.analysis.wording import answer, duration, export_command, one_line
+from nas_attn.analysis.wording import duration, export_command, one_line
 from nas_attn.report.destination import Destination
 from nas_attn.report.formats import aligned, brief
 from nas_attn.study.folder import is_running
@@ -34,15 +35,16 @@ def progress(study: Study) -> str:
         statuses = Counter(run.status for run in history.runs.values() if run.phase == phase)
         if statuses or planned.get(phase):
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "none started"
-            lines.append(f"  {phase}: {counts}" + (f" ({planned[phase]} planned)" if planned.get(phase) else ""))
+            lines.append(f"  {phase}: {counts}" + (f" (up to {planned[phase]} planned)" if planned.get(phase) else ""))
     return "\n\n".join(filter(None, ["\n".join(lines), _front(study)]))
 
 
 def _confirmation_runs(study: Study) -> int:
-    return len({(name, seed) for each in rounds(study.history) for name in each.runs for seed in each.record.seeds})
+    return len({(name, seed) for each in rounds(study.history) for name in each.members for seed in each.record.seeds})
 
 
 def _front(study: Study) -> str:
-    front = study.front()
+    results = study.results()
+    front = results[results["on_front"] | results["recommended"]].sort_values(study.cost)
     more = f"\nand {len(front) - _FRONT_ROWS} more" * (len(front) > _FRONT_ROWS)
-    return f"Pareto front:\n{brief(front[:_FRONT_ROWS])}{more}" if len(front) else ""
+    return f"Pareto front, and the pick:\n{brief(front[:_FRONT_ROWS])}{more}" if len(front) else ""

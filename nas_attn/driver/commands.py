@@ -81,8 +81,8 @@ def train(
         network = candidate_architecture(settings.candidates[0], setup.space)
 
         def training(sitting: Search) -> list[Phase]:
-            drawn = [sitting.seed("train", number) for number in range(seeds)]
-            return [Retraining(sitting, "train", [sitting.register(network, "candidate")], drawn)]
+            name = sitting.register(network, "candidate")
+            return [Retraining(sitting, "train", [(name, sitting.seed("train", number)) for number in range(seeds)])]
 
         train_on = "train+val" if with_validation else "train"
         return _conduct(setup, destination, "train", train_on, training, network, started, progress)

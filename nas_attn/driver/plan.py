@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from nas_attn.analysis.confirmation import TYPICAL_DISAGREEMENT, smallest_effect
+from nas_attn.analysis.difference import TYPICAL_DISAGREEMENT, smallest_effect
 from nas_attn.analysis.wording import amount, duration
 from nas_attn.driver.setup import Setup, set_up
 from nas_attn.errors import UserError

@@ -58,13 +58,13 @@ class Display:
     def _read_front(self) -> None:
         start = time.monotonic()
         self._front = [
-            (row.architecture, f"{row.accuracy:.2f}", amount(row.params), amount(row.macs), f"{row.efficiency:.1f}")
+            (row.architecture, f"{row.estimate:.2f}", amount(row.params), amount(row.macs), f"{row.efficiency:.1f}")
             for row in Study(self._study.folder, self._search.history).front().itertuples()
         ]
         self._next_front_at = start + (time.monotonic() - start) / _SHARE_OF_TIME
 
     def _render(self) -> RenderableType:
-        table = Table("Front so far", "accuracy", "params", "MACs", "E", box=None)
+        table = Table("Front so far", "estimate", "params", "MACs", "E", box=None)
         for row in self._front[-_FRONT_ROWS:]:
             table.add_row(*map(Text, row))
         left = self._phase.runs_left

@@ -6,13 +6,14 @@ from typing import Any
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from nas_attn.analysis.pareto import pareto_ranks
-from nas_attn.analysis.study import Study
+from nas_attn.analysis.answer import answer
+from nas_attn.analysis.recommendation import Recommendation
+from nas_attn.analysis.study import Study, on_front
 from nas_attn.analysis.wording import amount, interval
 from nas_attn.errors import UserError, unknown
 from nas_attn.study.settings import Amount
 
-RULES = ("recommended", "efficiency", "accuracy", "front")
+RULES = ("recommended", "efficiency", "accuracy", "front", "plain")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Choice:
 def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
     table, rule, remarks = study.results(), pick.strip().lower(), []
     eligible = table[(table["runs"] > 0) & table["feasible"]]
+    if rule == "plain":
+        given = study.history.given
+        if not (given and (eligible := table[(table["id"] == given.id) & (table["runs"] > 0)]).size):
+            raise UserError(f"{study.folder} has no complete run of the model as given")
     if rule in RULES and eligible.empty:
         cause = "finished network meets the study's constraints" if table["runs"].any() else "run has completed"
         raise UserError(f"{study.folder} has nothing to export: no {cause}")
@@ -60,12 +65,12 @@ def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
         recommendation = study.recommendation(among=list(table["id"]))
         assert recommendation
         table = table[table["id"] == recommendation.id]
-        remarks = [_recommendation_remark(study, recommendation.conclusive)]
+        remarks = [_recommendation_remark(study, recommendation)]
     elif rule == "front":
-        if objectives := [name for name in study.history.study.settings.objectives if table[name].notna().all()]:
-            table = table[pareto_ranks(table, objectives) == 0]
+        if table["estimate"].notna().all():
+            table = table[on_front(table, study.history.study.settings.objectives)]
         table = table.sort_values([study.cost, "params"])
-    elif rule in RULES:
+    elif rule in ("efficiency", "accuracy"):
         table = table.sort_values(rule, ascending=False, kind="stable")[:1]
         remarks = [f"It has the highest {rule} on validation, so that figure is optimistic."]
     if study.history.study.command == "train":
@@ -82,11 +87,12 @@ def _named(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
     return matches
 
 
-def _recommendation_remark(study: Study, conclusive: bool) -> str:
-    near = f"shown to be within {study.history.study.settings.confirm.tolerance:g} points of the best"
-    if conclusive:
-        return f"It is the cheapest network {near}."
-    return f"This pick is inconclusive: it is the best estimate, and no network is {near}."
+def _recommendation_remark(study: Study, recommendation: Recommendation) -> str:
+    if recommendation == study.recommendation():
+        return answer(study)[0]
+    if recommendation.win:
+        return "Of the networks within the limits, it is the cheapest of the best that have shown a win."
+    return "No network within the limits has shown a win, so this pick is only the safest estimate."
 
 
 def _evidence(row: Any) -> list[str]:

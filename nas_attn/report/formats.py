@@ -20,8 +20,8 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "−": "$-$", "Δ": r"$\Delta$", "×": r"$\times$"}
 )
 FORMS = ("table", "csv", "json", "markdown", "latex")
-_BRIEF = ["id", "role", "runs", "accuracy", "params", "macs", "latency", "efficiency", "on_front", "test_accuracy"]
-_BRIEF += ["gain", "gain_low", "gain_high", "verdict", "status", "architecture"]
+_BRIEF = ["id", "role", "runs", "accuracy", "estimate", "params", "macs", "latency", "efficiency", "on_front"]
+_BRIEF += ["test_accuracy", "gain", "gain_low", "gain_high", "verdict", "win", "status", "architecture"]
 # Where a spreadsheet would see a formula, also if it splits cells at semicolons or tabs; or a number or date.
 _NOT_TEXT = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@])|^(?=\t)|^(?=\d[\d.,/:eE%-]*$)")
 
@@ -34,11 +34,16 @@ class Column:
 
 
 def of_results(study: Study) -> list[Column]:
-    """Networks with a test score come first. Changes are against the plain backbone of the same width and depth."""
+    """Networks with a test score come first. Changes are against the plain backbone of the same width, seed by seed."""
     table = study.results().sort_values("test_accuracy", key=pd.isna, kind="stable")
-    plain = table.set_index("id")["accuracy"].reindex(table["plain_id"]).to_numpy()
-    table["change"] = (table["accuracy"] - plain).where(table["id"] != table["plain_id"])
-    table["status"] = table["status"].where(table["status"] != "complete")
+    scores = study.runs().groupby(["id", "seed"], as_index=False)["accuracy"].mean().merge(table[["id", "plain_id"]])
+    pairs = scores.merge(scores, left_on=["plain_id", "seed"], right_on=["id", "seed"], suffixes=("", "_plain"))
+    changes = (pairs["accuracy"] - pairs["accuracy_plain"]).groupby(pairs["id"]).mean()
+    table["change"] = table["id"].map(changes).where(table["id"] != table["plain_id"])
+    table["win"] = table["win"].map(
+        {"both": "cheaper, more accurate", "more_accurate": "more accurate", "cheaper": "cheaper"}
+    )
+    table["status"] = table["status"].where(table["status"] != "complete").mask(table["recommended"], "recommended")
     metric = metric_name(study)
     return _filled(
         Column("Network", _cells(table, one_line, "architecture"), is_number=False),
@@ -52,6 +57,7 @@ def of_results(study: Study) -> list[Column]:
         Column(f"Test {metric} (%)", _cells(table, _spread, "test_accuracy", "test_deviation")),
         Column("Δ test (interval)", _cells(table, _interval, "gain", "gain_low", "gain_high")),
         Column("Verdict", _cells(table, one_line, "verdict"), is_number=False),
+        Column("Win", _cells(table, one_line, "win"), is_number=False),
         Column("Status", _cells(table, one_line, "status"), is_number=False),
     )
 
@@ -124,6 +130,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def brief(results: pd.DataFrame) -> str:
     """The main columns of a table of architectures, for a terminal."""
+    results = results.assign(role=results["role"].mask(results["recommended"], "recommended"))
     return aligned(results[_BRIEF].drop(columns=["status"] * bool((results["status"] == "complete").all())))
 
 

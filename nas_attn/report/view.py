@@ -15,8 +15,8 @@ from pydantic import ValidationError
 from scipy.special import stdtrit
 
 from nas_attn.analysis import wording
-from nas_attn.analysis.confirmation import finished_rounds
-from nas_attn.analysis.pareto import MAXIMISED
+from nas_attn.analysis.answer import answer
+from nas_attn.analysis.pareto import MAXIMISED, efficiency
 from nas_attn.analysis.study import Study
 from nas_attn.report.formats import records
 from nas_attn.study.records import Effect, Run
@@ -37,10 +37,9 @@ class View:
         self.history, self.record, self.settings = study.history, study.history.study, study.history.study.settings
         self.results, self.task = study.results(), TASKS[self.settings.task]
         self.metric = wording.metric_name(study)
-        self.headline, self.sentences = wording.answer(study)
+        self.headline, self.sentences = answer(study)
         self.export_command = wording.export_command(study)
         self.recommendation = study.recommendation()
-        self.confirmed = {member for each in finished_rounds(study.history) for member in each.runs}
         self.statuses = Counter(run.status for run in study.history.runs.values())
         self.has_validation = self.record.train_on == "train"
 
@@ -51,7 +50,8 @@ class View:
 
     @cached_property
     def finalists(self) -> list[Row]:
-        return records(self.results[self.results["verdict"].notna()].sort_values("gain", ascending=False))
+        judged = self.results[self.results["verdict"].notna() | self.results["model_verdict"].notna()]
+        return records(judged.sort_values(["recommended", "gain"], ascending=False))
 
     @cached_property
     def effects(self) -> list[Effect]:
@@ -149,7 +149,7 @@ def payload(view: View) -> dict[str, Any]:
         "limits": view.settings.constraints.model_dump(),
         "references": [each.model_dump() for each in view.settings.references],
         "recommended": view.recommendation and view.recommendation.id,
-        "conclusive": view.recommendation and view.recommendation.conclusive,
+        "given": history.given and history.given.id,
         "networks": _columns(results.assign(**_plotted(view)))
         | {key: [getattr(record, key) for record in architectures] for key in ("attention", "backbone")},
         "runs": _columns(view.study.runs().drop(columns="node"))
@@ -163,12 +163,13 @@ def payload(view: View) -> dict[str, Any]:
 
 
 def _plotted(view: View) -> dict[str, pd.Series]:
-    """Each network's height in the plots and, if it was retrained, half its mean's 95% interval over seeds."""
-    results, prefix = view.results, "" if view.has_validation else "test_"
-    runs = results["runs"].clip(lower=2).astype(float)
-    margin = stdtrit(runs - 1, 0.975) * results[f"{prefix}deviation"] / np.sqrt(runs)
-    retrained = results["id"].isin(view.confirmed) | (view.record.command == "train")
-    return {"score": results[f"{prefix}accuracy"], "margin": margin.where(retrained), "retrained": retrained}
+    """Each network's height in the plots, and the ends of its 95% interval."""
+    results = view.results
+    if view.has_validation:
+        return {"score": results["estimate"], "low": results["estimate_low"], "high": results["estimate_high"]}
+    runs, score = results["runs"].clip(lower=2).astype(float), results["test_accuracy"]
+    margin = stdtrit(runs - 1, 0.975) * results["test_deviation"] / np.sqrt(runs)
+    return {"score": score, "low": score - margin, "high": score + margin}
 
 
 def _columns(table: pd.DataFrame) -> dict[str, list[Any]]:
@@ -188,7 +189,7 @@ def _curve(run: Run, most: int) -> list[Any]:
 def progress(study: Study) -> dict[str, list[float]]:
     """Training seconds, and the hypervolume reached by then in percent of the search's last.
 
-    A network enters with its first complete run, at the mean of all its runs. Each objective is scaled to its range in
+    A network enters with its first complete run, at its estimate. Each objective is scaled to its range in
     the study, costs logarithmically, and the reference point lies a tenth of that range beyond the worst.
     """
     history, results = study.history, study.results()
@@ -200,6 +201,9 @@ def progress(study: Study) -> dict[str, list[float]]:
             if run.status == "complete":
                 found_at.setdefault(run.id, spent)
     objectives = [name for name in history.study.settings.objectives if results[name].notna().any()]
+    results = results.assign(
+        accuracy=results["estimate"], efficiency=efficiency(results["estimate"], results["params"])
+    )
     table = results[results["feasible"]].set_index("id")[objectives].reindex(list(found_at)).dropna()
     if table.empty:
         return {"seconds": [], "share": []}

@@ -25,7 +25,7 @@ from nas_attn.study.folder import Store, checkpoint_name, insight_name, weights_
 from nas_attn.study.records import Outcome, Status
 from nas_attn.study.settings import Settings
 from nas_attn.tasks import TASKS
-from nas_attn.tasks.gates import gate_inputs, gate_variation
+from nas_attn.tasks.gates import activity, gate_inputs, gate_variation
 from nas_attn.training import checkpoint
 from nas_attn.training.device import device_name
 from nas_attn.training.feed import Data
@@ -155,6 +155,8 @@ class Worker:
                 if not math.isfinite(score.value):
                     return {"status": "diverged", "error": "the trained network's output or score is not finite"}
                 facts |= {f"{prefix}accuracy": score.value, f"{prefix}resampled": score.resampled}
+                facts |= {"log_loss": score.log_loss} if split == "val" else {}
+        facts["activity"] = activity(model, self.data) if job.test else None
         store.put(weights_name(job.run), checkpoint.pack(model.state_dict()))
         if job.inspect:
             store.put(insight_name(job.architecture.id), json.dumps(self._insight(model)).encode())

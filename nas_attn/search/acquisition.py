@@ -1,5 +1,7 @@
 """What one more run is expected to add to the front of accuracy against cost."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr
@@ -48,20 +50,20 @@ def promise(means: Floats, deviations: Floats, budgets: Points, best: Floats) ->
     return deviations * ((z * ndtr(z) + np.exp(-z * z / 2) / (2 * np.pi) ** 0.5) * spans[budgets]).sum(axis=1)
 
 
-def knowledge_gradient(means: Floats, covariance: Floats, budgets: Points, trained: int, noise: float) -> Floats:
+def knowledge_gradient(means: Floats, shifts: Floats, budgets: Points, trained: int) -> Floats:
     """The expected height of the front after one more run of each point, up to a constant.
 
-    The first `trained` points have been run. A run moves the estimates of all of them, and puts its own point among
-    them. So a repeat is valued in the same way as a new point.
+    `shifts[i, j]` is how far the estimate of point i moves if the next run of point j scores one deviation more than
+    expected. The first `trained` points have been run. A run moves the estimates of all of them, and puts its own point
+    among them. So a repeat is valued in the same way as a new point.
     """
-    variances = np.diag(covariance)
-    surprise = OUTCOMES[:, None] / np.sqrt(variances + noise)
-    heights = np.full((BUDGETS, *surprise.shape), means[:trained].min() - 1)
+    surprise = OUTCOMES[:, None]
+    heights = np.full((BUDGETS, len(OUTCOMES), len(means)), means[:trained].min() - 1)
     for rival in range(trained):
         level = heights[budgets[rival]]
-        np.maximum(level, means[rival] + covariance[rival] * surprise, out=level)
+        np.maximum(level, means[rival] + shifts[rival] * surprise, out=level)
     own = budgets, slice(None), np.arange(len(means))
-    heights[own] = np.maximum(heights[own], (means + variances * surprise).T)
+    heights[own] = np.maximum(heights[own], (means + np.diag(shifts) * surprise).T)
     for budget in range(1, BUDGETS):
         np.maximum(heights[budget], heights[budget - 1], out=heights[budget])
     return CHANCES @ heights.mean(axis=0) / CHANCES.sum()
@@ -95,14 +97,15 @@ class Options:
     def most_promising(self, count: int) -> list[Point]:
         return [self._points[at] for at in np.argsort(-self._promise, kind="stable")[:count]]
 
-    def shortlist(self) -> list[Point]:
+    def shortlist(self, next_seed: Callable[[Point], int]) -> list[Point]:
         """The tried points nearest the front and the most promising new ones, the most valuable run first."""
         rivals = np.argsort(-self._lead, kind="stable")[:RIVALS]
         kept = np.append(rivals, self._tried + np.argsort(-self._promise[self._tried :], kind="stable")[:NEWCOMERS])
-        means, covariance = self._model.process.predict(self._rows[kept], return_cov=True)
-        gains = knowledge_gradient(
-            np.atleast_1d(means), np.atleast_2d(covariance), self._first[kept], len(rivals), self._model.variances[-1]
-        )
+        count, runs = len(kept), self._rows[kept]
+        runs[:, -2] = [next_seed(self._points[at]) for at in kept]
+        means, covariance = self._model.process.predict(np.concatenate([self._rows[kept], runs]), return_cov=True)
+        shifts = covariance[:count, count:] / np.sqrt(np.diag(covariance)[count:] + self._model.variances[-1])
+        gains = knowledge_gradient(means[:count], shifts, self._first[kept], len(rivals))
         # Where no single run could change the front, the gains tie, and the most promising new point goes first.
         order = np.lexsort([-self._promise[kept], kept < self._tried, (gains.max() - gains).round(5)])
         return [self._points[at] for at in kept[order]]

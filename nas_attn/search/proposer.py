@@ -39,18 +39,25 @@ class _Flat(dict[str, Any]):
 class Proposer:
     """Proposes points and learns from their runs. To resume, replay `begin` and `tell` in their order.
 
-    Only the default sampler repeats a point, and `max_runs` caps the runs that it gives to each.
+    Only the default sampler repeats a point, and only it reads `max_runs` and `shared_seeds`.
     """
 
     def __init__(
-        self, domain: Domain, sampler: str = "default", seed: int = 0, max_runs: Callable[[Point], int] | None = None
+        self,
+        domain: Domain,
+        sampler: str = "default",
+        seed: int = 0,
+        max_runs: Callable[[Point], int] | None = None,
+        shared_seeds: bool = False,
     ) -> None:
         if sampler not in SAMPLERS:
             raise unknown("sampler", sampler, SAMPLERS)
         self._domain, self._name, self._seed = domain, sampler, seed % 2**64
         self._parameters = Parameters(domain)
         self._finder = Finder(domain, self._seed)
-        self._sampler = FrontSampler(domain, self._seed, max_runs) if sampler == "default" else self._stock(0)
+        self._sampler = (
+            FrontSampler(domain, self._seed, max_runs, shared_seeds) if sampler == "default" else self._stock(0)
+        )
         costs = domain.costs(domain.canonical(as_array(domain, [(0,) * len(domain.slots)]))).shape[1]
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -39,6 +39,7 @@ class Observation(NamedTuple):
     point: Point
     state: TrialState
     accuracy: float | None
+    seed: int
 
 
 class FailingTraits:
@@ -78,10 +79,13 @@ class FrontSampler(BaseSampler):
     """An Optuna sampler for one study whose first objective is accuracy in percent, and whose costs `domain` knows.
 
     The objective gets its point from `sampler.parameters.suggest(trial)`. `max_runs` caps the runs of each point.
+    `shared_seeds` promises that the k-th run of every point is trained with the same, k-th seed.
     """
 
-    def __init__(self, domain: Domain, seed: int = 0, max_runs: Callable[[Point], int] | None = None) -> None:
-        self.domain, self.seed, self.max_runs = domain, seed, max_runs
+    def __init__(
+        self, domain: Domain, seed: int = 0, max_runs: Callable[[Point], int] | None = None, shared_seeds: bool = False
+    ) -> None:
+        self.domain, self.seed, self.max_runs, self.shared_seeds = domain, seed, max_runs, shared_seeds
         self.parameters = Parameters(domain)
         self._features = Features(domain)
         self._finder = Finder(domain, seed)
@@ -130,7 +134,7 @@ class FrontSampler(BaseSampler):
             chosen = next((point for point in drawn if point not in counts), None)
         if chosen is None and complete:
             with config_context(assume_finite=True, skip_parameter_validation=True):
-                ranked = self._ranked(self._model(complete, runs, failing), drawn, failing, rng)
+                ranked = self._ranked(self._model(complete, runs, failing), drawn, failing, counts, rng)
             chosen = next(filter(is_open, ranked), None)
         if chosen is None:
             chosen = self._finder.any(rng, list(counts), lambda point: point not in counts)
@@ -140,14 +144,14 @@ class FrontSampler(BaseSampler):
         return chosen
 
     def _runs(self, study: Study) -> list[Observation]:
-        runs = []
+        runs, counts = [], Counter[Point]()
         for trial in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, *PENALTIES)):
             with suppress(KeyError):  # a trial that has not yet been given its point
                 if trial.number not in self._points:
                     self._points[trial.number] = self.parameters.point(trial.params)
-                runs.append(
-                    Observation(self._points[trial.number], trial.state, trial.values[0] if trial.values else None)
-                )
+                point, accuracy = self._points[trial.number], trial.values[0] if trial.values else None
+                counts[point] += 1
+                runs.append(Observation(point, trial.state, accuracy, counts[point] * self.shared_seeds))
         return runs
 
     def _fit(self, complete: list[Observation], variances: Floats | None = None) -> Surrogate:
@@ -155,7 +159,8 @@ class FrontSampler(BaseSampler):
         scale = Scale.of(accuracies)
         points = as_array(self.domain, [run.point for run in complete])
         scaled = None if variances is None else variances / scale.unit**2
-        return Surrogate(self._features, points, scale.scores(accuracies), scale, scaled)
+        seeds = np.array([run.seed for run in complete])
+        return Surrogate(self._features, points, seeds, scale.scores(accuracies), scale, scaled)
 
     def _model(self, complete: list[Observation], runs: list[Observation], failing: FailingTraits) -> Surrogate:
         # The variances come from a prefix whose length depends only on the number of runs, so a resumed search
@@ -174,13 +179,20 @@ class FrontSampler(BaseSampler):
         if not unscored:
             return model
         points = as_array(self.domain, [run.point for run in unscored])
-        means, deviations = model.process.predict(model.rows(points), return_std=True)
+        seeds = np.array([run.seed for run in unscored])
+        means, deviations = model.process.predict(model.rows(points, seeds), return_std=True)
         penalties = np.array([PENALTIES[run.state] for run in unscored])
         scores = np.append(model.scores, means - penalties * np.sqrt(deviations**2 + model.variances[-1]))
-        return Surrogate(self._features, np.concatenate([model.points, points]), scores, model.scale, model.variances)
+        points, seeds = np.concatenate([model.points, points]), np.append(model.seeds, seeds)
+        return Surrogate(self._features, points, seeds, scores, model.scale, model.variances)
 
     def _ranked(
-        self, model: Surrogate, drawn: list[Point], failing: FailingTraits, rng: np.random.Generator
+        self,
+        model: Surrogate,
+        drawn: list[Point],
+        failing: FailingTraits,
+        counts: Counter[Point],
+        rng: np.random.Generator,
     ) -> list[Point]:
         """A shortlist of new points and repeats, the most valuable first."""
         domain = self.domain
@@ -192,4 +204,4 @@ class FrontSampler(BaseSampler):
         for _ in range(0 if self._listed else ROUNDS):
             parents = as_array(domain, options.most_promising(PARENTS))
             options.add(failing.cleared(admissible(domain, mutate(domain, rng, parents, self._donors, BATCH))))
-        return options.shortlist()
+        return options.shortlist(lambda point: (counts[point] + 1) * self.shared_seeds)

@@ -40,6 +40,8 @@ class Catalog:
     def __init__(self, factory: Factory) -> None:
         self.factory = factory
         self.defaults = factory.source.knob_defaults() | factory.settings.knobs
+        self.resizable = {} if factory.settings.fine_tunes else self.defaults
+        """The knobs that may change, which is none where weights must fit."""
         self.uncounted: set[str] = set()
         self._by_knobs: dict[str, Backbone] = {}
         self._by_behaviour: dict[Hashable, Backbone] = {}
@@ -87,7 +89,7 @@ class Catalog:
         """The plain backbone whose width brings it nearest to the architecture's `cost`, if it has a width."""
         knobs, target = architecture.backbone, self.counts(architecture)[cost]
         width = (self.defaults | knobs).get("width")
-        if not isinstance(self.defaults.get("width"), int | float) or self.factory.settings.fine_tunes:
+        if not isinstance(self.resizable.get("width"), int | float):
             return None
         tried = [self.backbone(knobs)]
         column = COUNTS.index(cost)

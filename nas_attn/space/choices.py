@@ -1,6 +1,7 @@
 """From a space file and a backbone's sites to the decisions that a search makes."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -20,6 +21,23 @@ def combinations(knobs: Mapping[str, Sequence[Any]], most: int, what: str) -> li
     if (number := math.prod(map(len, knobs.values()))) > most:
         raise UserError(f"{what}: its values make {number:,} combinations; the limit is {most:,}")
     return [dict(zip(knobs, values, strict=True)) for values in product(*knobs.values())]
+
+
+def backbone_values(space: SpaceSpec, resizable: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The knobs' values. One like `0.75x` is relative to `resizable`, and left out if that has no number for it."""
+
+    def resolved(knob: str, value: Any) -> Iterator[Any]:
+        factor = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?[xX×]", value) if isinstance(value, str) else None
+        if not factor:
+            yield value
+        elif isinstance(own := resizable.get(knob), float):
+            yield round(float(factor[1]) * own, 6)
+        elif type(own) is int:
+            # A width of 1 is a multiplier, where a depth of 1 or a width of 32 is a count.
+            yield float(factor[1]) * own if knob == "width" and own < 4 else max(round(float(factor[1]) * own), 1)
+
+    values = {knob: [each for v in listed for each in resolved(knob, v)] for knob, listed in space.backbone.items()}
+    return {knob: each for knob, each in values.items() if each}
 
 
 def attention_specs(space: SpaceSpec) -> list[Spec]:
@@ -55,7 +73,7 @@ def site_groups(layout: Layout, where: Where) -> dict[str, list[Site]]:
     if where.modules:
         sites = layout.at_modules(where.modules)
     else:
-        sites = [site for site in layout.sites if site.position == "stem" or site.position in where.position]
+        sites = [site for site in layout.sites if site.position == "stem" or site.position in where.all_positions]
     groups: dict[str, list[Site]] = {}
     for site in sites:
         if where.stages is None or site.stage in where.stages:
@@ -75,7 +93,7 @@ def check_stages(layouts: Sequence[Layout], where: Where) -> None:
         positions = ", ".join(dict.fromkeys(site.position for site in sites))
         raise UserError(
             f"space.where: {f'stage {missing[0]}' if missing else 'the model'} has no site at "
-            f"{' or '.join(where.modules or where.position)}; its positions are {positions}"
+            f"{' or '.join(where.modules or where.all_positions)}; its positions are {positions}"
         )
 
 

@@ -11,9 +11,16 @@ from nas_attn.models.insertion import Spec, unfit
 from nas_attn.models.site import Site
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import COUNTS, Catalog, Placement, network_key
-from nas_attn.space.choices import MOST_BACKBONES, attention_specs, check_stages, combinations, site_groups
+from nas_attn.space.choices import (
+    MOST_BACKBONES,
+    attention_specs,
+    backbone_values,
+    check_stages,
+    combinations,
+    site_groups,
+)
 from nas_attn.space.domain import Domain, Point, Points, Slot
-from nas_attn.space.spec import SpaceSpec
+from nas_attn.space.spec import SpaceSpec, Where
 
 COSTS = (*COUNTS, "latency")
 NONE: Mapping[str, Hashable] = {"type": "none"}
@@ -34,22 +41,21 @@ class Space(Domain):
         self.left_out: dict[tuple[str, str], list[str]] = {}
         """(type, reason) -> the sites that it cannot serve."""
         specs = attention_specs(spec)
-        self.backbones = [
-            catalog.backbone(each) for each in combinations(spec.backbone, MOST_BACKBONES, "space.backbone")
-        ]
+        knobs = backbone_values(spec, catalog.resizable)
+        self.backbones = [catalog.backbone(each) for each in combinations(knobs, MOST_BACKBONES, "space.backbone")]
         check_stages([backbone.layout for backbone in self.backbones], spec.where)
-        self._grid = tuple(map(len, spec.backbone.values()))
+        self._grid = tuple(map(len, knobs.values()))
         self._first_alike = np.array([self.backbones.index(backbone) for backbone in self.backbones])
         knob_slots = [
             Slot(knob, tuple({"value": tuple(each) if isinstance(each, list) else each} for each in values))
-            for knob, values in spec.backbone.items()
+            for knob, values in knobs.items()
         ]
         self.slots: list[Slot] = knob_slots
         self.placements: list[list[list[Placement]]] = []
         """By attention slot, backbone and option."""
         groups = [site_groups(backbone.layout, spec.where) for backbone in self.backbones]
         for name in dict.fromkeys(name for each in groups for name in each):
-            self._add_slot(name, [each.get(name, []) for each in groups], specs, spec.where.position)
+            self._add_slot(name, [each.get(name, []) for each in groups], specs, spec.where)
         if specs and not self.placements:
             raise UserError(f"space: no attention fits the chosen sites. {'; '.join(self.exclusions())}")
         if not self.slots:
@@ -168,17 +174,18 @@ class Space(Domain):
         backbones = np.ravel_multi_index(tuple(knobs), self._grid) if self._grid else np.zeros(len(points), dtype=int)
         return np.asarray(backbones), choices
 
-    def _add_slot(
-        self, name: str, sites_by_backbone: list[list[Site]], specs: list[Spec], order: Sequence[str]
-    ) -> None:
+    def _add_slot(self, name: str, sites_by_backbone: list[list[Site]], specs: list[Spec], where: Where) -> None:
         sites = [site for each in sites_by_backbone for site in each]
         present = {site.position for site in sites}
-        positions = [position for position in dict.fromkeys([*order, "after"]) if position in present] or ["stem"]
         options: list[Mapping[str, Hashable]] = [NONE]
         placements: list[list[Placement]] = [[{} for _ in sites_by_backbone]]
         seen = {tuple(map(network_key, placements[0]))}
         for spec in specs:
-            for position in positions:
+            wanted = where.positions(spec["type"])
+            # The stem and the outputs of `where.modules` are there whatever the position.
+            is_for_stem = present == {"stem"} and (wanted == where.position or wanted != ["replace"])
+            fixed = ["stem"] if is_for_stem else ["after"] * bool(where.modules)
+            for position in [each for each in dict.fromkeys([*wanted, *fixed]) if each in present]:
                 placed: list[Placement] = [dict(self._place(spec, position, each)) for each in sites_by_backbone]
                 if (key := tuple(map(network_key, placed))) not in seen:
                     seen.add(key)

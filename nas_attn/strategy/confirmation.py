@@ -1,22 +1,23 @@
-"""Choosing what to confirm before any confirmation run is seen, and retraining it on fresh seeds."""
+"""Planning a round of confirmation before any of its runs is seen, and retraining on fresh seeds."""
 
-from collections import Counter, deque
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
-from nas_attn.analysis.confirmation import members, seeds_for
-from nas_attn.analysis.pareto import pareto_ranks
+from nas_attn import attention
+from nas_attn.analysis.confirmation import SAME_COST_WITHIN, finished_rounds, members, rounds
+from nas_attn.analysis.difference import looks_up_to
+from nas_attn.analysis.study import Study
 from nas_attn.errors import UserError
 from nas_attn.runners.interface import Job
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.space import Space
+from nas_attn.strategy.finalists import choose_finalists
 from nas_attn.strategy.search import Phase, Search
-from nas_attn.study.records import Finalist, PhaseName, RoundRecord, Run
+from nas_attn.study.records import Ablation, Finalist, PhaseName, RoundRecord, Run
 from nas_attn.study.settings import Candidate, Settings
 
-SAME_COST_WITHIN = 0.05
-"""A finalist that costs less than this much more than its plain backbone needs no widened one."""
-_RUNS_TO_MEASURE_NOISE = 10
 _TIME_MARGIN = 1.25
 
 
@@ -47,85 +48,45 @@ def plan_round(search: Search) -> RoundRecord | None:
     if settings.confirm.seeds == 0 or any(last.basis == basis for last in history.rounds[-1:]):
         return None
     own = [search.register(candidate_architecture(each, search.space), "candidate") for each in settings.candidates]
-    chosen = [name for name in _choose(search) if name not in own]
+    chosen = [name for name in choose_finalists(search) if name not in own]
     finalists = [
         _with_references(search, name, "candidate" if name in own else "finalist")
         for name in dict.fromkeys(own + chosen)
     ]
     while len(members(finalists)) > 1:
         comparisons = sum(len(set(each.references.values())) for each in finalists)
-        seeds = [search.seed("confirm", number) for number in range(_seed_count(search, finalists, comparisons))]
+        seeds = [search.seed("confirm", number) for number in range(_seed_count(search, finalists))]
         if len(seeds) >= 2:
-            tolerance = settings.confirm.tolerance
+            tolerance, is_sequential = settings.confirm.tolerance, settings.confirm.seeds == "auto"
             for last in history.rounds[-1:]:
                 is_known = all(each in last.finalists for each in finalists) and set(seeds) <= set(last.seeds)
-                if is_known and tolerance == last.tolerance:
+                if is_known and tolerance == last.tolerance and (is_sequential or not last.looks):
                     return None
-            return RoundRecord(len(history.rounds) + 1, finalists, comparisons, seeds, tolerance, basis)
+            # Between two looks, every slot should have a run to train.
+            step = max(search.runner().slots() // len(members(finalists)), 1)
+            looks = looks_up_to(len(seeds), step) if is_sequential else []
+            return RoundRecord(len(history.rounds) + 1, finalists, comparisons, seeds, tolerance, basis, looks)
         finalists.pop()
     return None
-
-
-def _choose(search: Search) -> list[str]:
-    """By the model's estimates: the best, the best with attention, the cheapest near the best, then the front."""
-    history, settings = search.history, search.settings
-    balance: Counter[str] = Counter()
-    for run in history.runs.values():
-        if run.phase != "confirm":
-            balance[run.id] += {"complete": 1, "diverged": -1, "failed": -1}.get(run.status, 0)
-    estimates = history.estimates.accuracy
-    records = [
-        history.architectures[name]
-        for name in estimates
-        if balance[name] > 0
-        if all(history.architectures[name].cost(cost) <= limit for cost, limit in settings.constraints.limits.items())
-    ]
-    if not records:
-        return []
-    records.sort(key=lambda record: -estimates[record.id])
-    costs = settings.costs or ["params"]
-    columns = {name: [record.cost(name) for record in records] for name in costs}
-    columns["accuracy"] = [estimates[record.id] for record in records]
-    ranks = dict(zip((record.id for record in records), pareto_ranks(columns, list(columns)), strict=True))
-    with_attention = [record for record in records if record.attention]
-    near_best = [
-        record for record in records if estimates[record.id] >= estimates[records[0].id] - settings.confirm.tolerance
-    ]
-    cheapest = min(near_best, key=lambda record: record.cost(costs[0]))
-    along_front = sorted(with_attention, key=lambda record: ranks[record.id])
-    ordered = {record.id: record for record in [*with_attention[:1], records[0], cheapest, *along_front]}
-    chosen: list[str] = []
-    for name, record in ordered.items():
-        # A plain backbone that is retrained anyway, as another finalist's reference, takes no place.
-        is_reference = not record.attention and any(ordered[each].plain_id == name for each in chosen)
-        if len(chosen) < settings.confirm.finalists and not is_reference:
-            chosen.append(name)
-    return chosen
 
 
 def _with_references(search: Search, name: str, role: str) -> Finalist:
     architecture, records = search.architecture(name), search.history.architectures
     plain = search.register(architecture.plain, "plain")
-    cost = "macs" if search.settings.costs[:1] == ["macs"] else "params"
+    cost = "macs" if search.settings.cost == "macs" else "params"
     equal_cost: str | None = plain
     if abs(records[name].cost(cost) / records[plain].cost(cost) - 1) > SAME_COST_WITHIN:
         widened = search.space.catalog.widened(architecture, cost)
-        equal_cost = search.register(widened, "widened") if widened and widened != architecture.plain else None
+        equal_cost = search.register(widened, "widened") if widened else None
     role = role if architecture.attention else "plain"
     given = search.space.catalog.base.architecture({})
     model = search.register(given, "plain") if search.settings.confirm.against_model else None
     return Finalist(name, role, plain, equal_cost, model)
 
 
-def _seed_count(search: Search, finalists: list[Finalist], comparisons: int) -> int:
+def _seed_count(search: Search, finalists: list[Finalist]) -> int:
     confirm, history = search.settings.confirm, search.history
-    if confirm.seeds != "auto":
-        count = confirm.seeds
-    elif history.estimates.runs < _RUNS_TO_MEASURE_NOISE:
-        count = confirm.max_seeds
-    else:
-        images = history.study.data.images["test"]
-        count = seeds_for(history.estimates.noise, images, comparisons, confirm.tolerance, confirm.max_seeds)
+    count = confirm.max_seeds if confirm.seeds == "auto" else confirm.seeds
     if search.settings.search.time is None:
         return count
     if not search.has_complete_run:
@@ -143,16 +104,36 @@ def _seed_count(search: Search, finalists: list[Finalist], comparisons: int) -> 
     return count
 
 
-class Retraining(Phase):
-    def __init__(self, search: Search, name: PhaseName, architectures: Sequence[str], seeds: Sequence[int]) -> None:
-        self.names, self._first_seed = (name,), seeds[0]
-        super().__init__(search)
-        begun = {(run.id, run.seed) for run in self.history.runs.values() if run.phase == name}
-        self._to_start = deque((each, seed) for seed in seeds for each in architectures if (each, seed) not in begun)
+def plan_ablation(search: Search) -> list[tuple[str, int]]:
+    """If the pick has modules that also bring convolutions, the runs that keep those and leave out all attention."""
+    history, pick = search.history, Study(Path(), search.history).recommendation()
+    judged = [each for each in finished_rounds(history) if pick and pick.id in each.ends]
+    if not (pick and pick.win and judged):
+        return []
+    record = history.architectures[pick.id]
+    kept = {
+        site: spec | knobs
+        for site, spec in record.attention.items()
+        if (knobs := dict(attention.TYPES[spec["type"]].constant_gate)) and spec.get("multiscale", True)
+    }
+    if not kept:
+        return []
+    constant = search.register(Architecture.of(record.backbone, kept), "ablation")
+    if constant == pick.id:
+        return []
+    if pick.id not in history.ablations:
+        search.ledger.append(Ablation(pick.id, constant))
+    return [(constant, seed) for seed in judged[-1].record.seeds[: judged[-1].ends[pick.id].seeds]]
 
-    @classmethod
-    def of_round(cls, search: Search, record: RoundRecord) -> "Retraining":
-        return cls(search, "confirm", members(record.finalists), record.seeds)
+
+class Retraining(Phase):
+    """Trains each network on its seed, unless the study has done so, and scores it on the test split too."""
+
+    def __init__(self, search: Search, name: PhaseName, wanted: Iterable[tuple[str, int]]) -> None:
+        self.names = (name,)
+        super().__init__(search)
+        self._to_start: deque[tuple[str, int]] = deque()
+        self._queue(wanted)
 
     @property
     def runs_to_start(self) -> int:
@@ -165,5 +146,20 @@ class Retraining(Phase):
         return self.search.start(architecture_id, self.names[0], seed)
 
     def job(self, run: Run) -> Job:
-        train_on = self.history.study.train_on
-        return replace(super().job(run), test=True, inspect=run.seed == self._first_seed, train_on=train_on)
+        is_first = run.seed == self.search.seed(self.names[0], 0)
+        return replace(super().job(run), test=True, inspect=is_first, train_on=self.history.study.train_on)
+
+    def _queue(self, wanted: Iterable[tuple[str, int]]) -> None:
+        begun = {(run.id, run.seed) for run in self.history.runs.values() if run.phase in self.names}
+        self._to_start = deque(each for each in wanted if each not in begun)
+
+
+class Confirmation(Retraining):
+    """The latest round, one look after another."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search, "confirm", rounds(search.history)[-1].missing)
+
+    def finished(self, run: Run) -> None:
+        if self.runs_left == 0:
+            self._queue(rounds(self.history)[-1].missing)

@@ -1,24 +1,23 @@
 """The first phase: baselines, then the sampler's trials."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import Any
 
 import numpy as np
 
 from nas_attn import attention
-from nas_attn.analysis.effects import effects
+from nas_attn.analysis.estimates import estimates, scored_runs
 from nas_attn.analysis.pareto import pareto_ranks
-from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.search.proposer import Proposer
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.domain import Point, Slot
 from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import most_confirmation_runs
 from nas_attn.strategy.search import Phase, Search
-from nas_attn.study.records import Estimates, Outcome, Run
+from nas_attn.study.records import Outcome, PhaseName, Run
 
 TIME_SHARE_FOR_CONFIRMATION = 0.4
 _REFRESH_AFTER_SECONDS, _REFRESH_AFTER_GROWTH = 60, 1.25
@@ -33,7 +32,8 @@ class Exploration(Phase):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         wishes = self.settings.search
-        self._proposer = Proposer(search.space, wishes.sampler, wishes.seed)
+        self._proposer = Proposer(search.space, wishes.sampler, wishes.seed, shared_seeds=True)
+        self._seeds: defaultdict[str, set[int]] = defaultdict(set)
         self._halving = Halving(self.history.study.rungs, self.settings.costs)
         self._trials = self._ended = 0
         self._exhausted = False
@@ -57,7 +57,7 @@ class Exploration(Phase):
         if self.runs_to_start == 0:
             return None
         if self._baselines:
-            run = self.search.start(self.search.register(self._baselines.popleft(), "everywhere"), "baseline")
+            run = self._start(self.search.register(self._baselines.popleft(), "everywhere"), "baseline")
             self._begun(run)
             return run
         point = self._proposer.ask(len(self.history.runs))
@@ -65,7 +65,7 @@ class Exploration(Phase):
             self._exhausted = True
             return None
         self._trials += 1
-        return self.search.start(self.search.register(self.search.space.architecture(point), "search"), "search")
+        return self._start(self.search.register(self.search.space.architecture(point), "search"), "search")
 
     def keep(self, run: int, progress: Outcome) -> bool:
         record = self.history.runs[run]
@@ -81,7 +81,15 @@ class Exploration(Phase):
             record_estimates(self.search)
             self._refreshed_at = self.search.elapsed
 
+    def _start(self, name: str, phase: PhaseName) -> Run:
+        """Every network goes through the same seeds in the same order, so that runs are compared in pairs."""
+        seeds = (self.search.seed(phase, number) for number in count())
+        seed = next(seed for seed in seeds if seed not in self._seeds[name])
+        self._seeds[name].add(seed)
+        return self.search.start(name, phase, seed)
+
     def _begun(self, run: Run) -> None:
+        self._seeds[run.id].add(run.seed)
         self._trials += run.phase == "search"
         if point := self._point(run):
             self._proposer.begin(run.run, point)
@@ -109,21 +117,9 @@ class Exploration(Phase):
 
 
 def record_estimates(search: Search) -> None:
-    """Confirmation runs are left out: finalists are chosen from these estimates, and judged on those runs."""
     history = search.history
-    runs = [
-        (run.id, point, run.accuracy)
-        for run in history.runs.values()
-        if run.phase in ("baseline", "search") and run.accuracy is not None
-        if (point := history.architectures[run.id].point)
-    ]
-    if len(runs) == history.estimates.runs:
-        return
-    surrogate = Surrogate.fit(search.space, [point for _, point, _ in runs], [accuracy for *_, accuracy in runs])
-    trained = {name: point for name, point, _ in runs}
-    means, _ = surrogate.predict(list(trained.values()))
-    accuracies = dict(zip(trained, means.round(4).tolist(), strict=True))
-    search.ledger.append(Estimates(len(runs), surrogate.noise, accuracies, effects(surrogate)))
+    if len(scored_runs(history)) != history.estimates.runs:
+        search.ledger.append(estimates(search.space, history))
 
 
 def rungs(epochs: int) -> list[int]:

@@ -7,7 +7,7 @@ from nas_attn.errors import UserError
 from nas_attn.runners import measuring
 from nas_attn.search.proposer import Proposer
 from nas_attn.space.space import Space
-from nas_attn.strategy.confirmation import Retraining, plan_round
+from nas_attn.strategy.confirmation import Confirmation, Retraining, plan_ablation, plan_round
 from nas_attn.strategy.exploration import Exploration, record_estimates
 from nas_attn.strategy.search import Phase, Search
 from nas_attn.study.records import Latency
@@ -22,15 +22,19 @@ def phases(search: Search) -> Iterator[Phase]:
         assert history.latency_parts
         search.space.set_latencies(history.latency_parts.base, history.latency_parts.added)
         check_satisfiable(search.space)
-    for record in history.rounds[-1:]:
-        yield Retraining.of_round(search, record)
+    if history.rounds:
+        yield Confirmation(search)
     yield Exploration(search)
     record_estimates(search)
     _record_latencies(search, [run.id for run in history.runs.values() if run.status == "complete"])
     if planned := plan_round(search):
         search.ledger.append(planned)
         _record_latencies(search, members(planned.finalists))
-        yield Retraining.of_round(search, planned)
+        yield Confirmation(search)
+    if ablation := plan_ablation(search):
+        _record_latencies(search, [name for name, _ in ablation])
+        yield Retraining(search, "confirm", ablation)
+    record_estimates(search)
 
 
 def check_satisfiable(space: Space) -> None:

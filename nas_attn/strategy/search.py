@@ -94,9 +94,8 @@ class Search:
             self.ledger.append(record)
         return architecture.id
 
-    def start(self, architecture_id: str, phase: PhaseName, seed: int | None = None) -> Run:
+    def start(self, architecture_id: str, phase: PhaseName, seed: int) -> Run:
         run = len(self.history.runs)
-        seed = self.seed(phase, run) if seed is None else seed
         self.ledger.append(Start(run, architecture_id, phase, seed))
         self.on_change()
         return self.history.runs[run]

@@ -17,7 +17,7 @@ from nas_attn.tasks import named_datasets
 from nas_attn.training.recipe import CODE_KEYS
 
 StudySource = str | Path | Mapping[str, Any]
-DEFAULT_SPACE = "lightweight"
+DEFAULT_SPACE = "standard"
 _SHORTHANDS = {"model": "name", "data": "source"}
 _PACKAGE = Path(__file__).parents[1]
 

@@ -7,7 +7,7 @@ from nas_attn.models.site import Site
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 
 Command = Literal["search", "train"]
 PhaseName = Literal["baseline", "search", "confirm", "train"]
@@ -100,6 +100,10 @@ class Outcome:
     device: str | None = None
     node: str | None = None
     error: str | None = None
+    log_loss: float | None = None
+    """On validation."""
+    activity: float | None = None
+    """How much the liveliest inserted module changes its map, beyond a fixed scale and shift per channel."""
 
 
 @dataclass(kw_only=True)
@@ -118,6 +122,10 @@ class Run(Outcome):
     phase: PhaseName
     seed: int
     elapsed: float = 0.0
+
+    @property
+    def training_loss(self) -> float | None:
+        return self.curve[-1][0] if self.curve and self.status == "complete" else None
 
 
 @dataclass
@@ -147,6 +155,7 @@ class Estimates:
     noise: float = 0.0
     accuracy: dict[str, float] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     kind: Literal["estimates"] = "estimates"
 
 
@@ -167,6 +176,14 @@ class Finalist:
         return {column: name for column, name in named.items() if name not in (None, self.id) and name}
 
 
+@dataclass(frozen=True)
+class Look:
+    """A number of seeds after which a comparison may end, and the share of its error rate that the seeds get there."""
+
+    seeds: int
+    share: float = 1.0
+
+
 @dataclass
 class RoundRecord:
     number: int
@@ -176,7 +193,18 @@ class RoundRecord:
     tolerance: float
     basis: dict[str, Any] = field(default_factory=dict)
     """The settings and the number of runs from which it was planned."""
+    looks: list[Look] = field(default_factory=list)
+    """None at all for a round that trains every seed."""
     kind: Literal["round"] = "round"
+
+
+@dataclass
+class Ablation:
+    """A winner, and the network that keeps its convolutions and holds its gates constant."""
+
+    id: str
+    constant: str
+    kind: Literal["ablation"] = "ablation"
 
 
 @dataclass
@@ -197,7 +225,7 @@ class LatencyParts:
 
 Record = (
     StudyRecord | BackboneRecord | ArchitectureRecord | Start | Finish | Clock | Estimates | RoundRecord | Latency
-) | LatencyParts
+) | (LatencyParts | Ablation)
 
 
 @dataclass
@@ -211,6 +239,7 @@ class History:
     order: list[tuple[str, int]] = field(default_factory=list)
     """("start" or "finish", run), as they happened."""
     rounds: list[RoundRecord] = field(default_factory=list)
+    ablations: dict[str, str] = field(default_factory=dict)
     estimates: Estimates = field(default_factory=Estimates)
     latency_parts: LatencyParts | None = None
     elapsed: float = 0.0
@@ -219,6 +248,11 @@ class History:
     @property
     def study(self) -> StudyRecord:
         return self.sittings[-1]
+
+    @property
+    def given(self) -> ArchitectureRecord | None:
+        """The model as given."""
+        return next((each for each in self.architectures.values() if not each.attention and not each.backbone), None)
 
     def apply(self, record: Record) -> None:
         match record:
@@ -242,6 +276,8 @@ class History:
                 self.latency_parts = record
             case RoundRecord():
                 self.rounds.append(record)
+            case Ablation():
+                self.ablations[record.id] = record.constant
             case Estimates():
                 self.estimates = record
         if isinstance(record, Finish | Clock):

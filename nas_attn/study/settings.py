@@ -77,7 +77,7 @@ class ConfirmSettings(Section):
     max_seeds: Annotated[int, Field(ge=3, le=1000)] = 12
     finalists: NonNegativeInt = 3
     tolerance: PositiveFloat = 0.5
-    against_model: bool = False
+    against_model: bool = True
 
     @field_validator("seeds")
     @classmethod
@@ -171,6 +171,11 @@ class Settings(Section):
         """What the objectives want small."""
         named = ("params" if name == "efficiency" else name for name in self.objectives if name != "accuracy")
         return list(dict.fromkeys(named))
+
+    @property
+    def cost(self) -> str:
+        """What "cheapest" means in this study."""
+        return next((name for name in self.objectives if name in ("params", "macs", "latency")), "params")
 
     @property
     def needs_latency(self) -> bool:

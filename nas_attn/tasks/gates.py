@@ -22,6 +22,12 @@ def gate_inputs(data: Data) -> Tensor:
     return data.normalise(next(data["val"].batches(torch.arange(count), count))[0])
 
 
+def activity(model: nn.Module, data: Data) -> float | None:
+    """The largest `output` of `gate_variation`. A module that changes its map's size counts as fully active."""
+    measured = gate_variation(model, gate_inputs(data))
+    return max((1.0 if each["output"] is None else each["output"] for each in measured), default=None)
+
+
 def gate_variation(model: nn.Module, inputs: Tensor) -> list[dict[str, Any]]:
     """How much each inserted module depends on the image, in any model that can be called with `inputs`.
 

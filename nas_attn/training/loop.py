@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 
 from nas_attn import usercode
 from nas_attn.errors import UserError
+from nas_attn.models.insertion import AttentionSlot
 from nas_attn.models.trace import evaluating
 from nas_attn.training.device import GraphedStep, GuardedConvolutions, mixed_precision
 from nas_attn.training.feed import Data
@@ -24,6 +25,7 @@ from nas_attn.training.scoring import Supervision, evaluate
 COMPILE_PAYS_AFTER_SECONDS = 1800
 _RECOUNTED_BATCHES = 8
 _NEGLIGIBLE = 0.01
+_MOST_HASTE = 30
 
 
 class Trainer:
@@ -56,14 +58,14 @@ class Trainer:
         self.curve_images = curve_images
         self.learning = list(new) if recipe.freeze else [model]
         _set_modes(model, new, recipe)
-        self.optimizer = make_optimizer(model, set(new).difference(fitted), recipe)
-        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         # Whole batches only: a last batch of one would break BatchNorm, and a CUDA graph needs one shape.
         self.batch_size = min(recipe.batch_size, len(self.feed))
         self.accumulate = min(recipe.accumulate, len(self.feed) // self.batch_size)
         self.steps_per_epoch = len(self.feed) // (self.batch_size * self.accumulate)
         self.steps = recipe.epochs * self.steps_per_epoch
         self.step = 0
+        self.optimizer = make_optimizer(model, set(new).difference(fitted), recipe, self.steps)
+        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.curve: list[tuple[float, float | None]] = []
         """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
 
@@ -211,7 +213,7 @@ def _lay_out(model: Any, data: Data, is_known_to_work: bool) -> None:
             model.to(memory_format=data.memory_format)
 
 
-def make_optimizer(model: nn.Module, new: Collection[nn.Module], recipe: Recipe) -> Optimizer:
+def make_optimizer(model: nn.Module, new: Collection[nn.Module], recipe: Recipe, steps: int) -> Optimizer:
     """`new` are the modules without pretrained weights, which may learn faster."""
     if recipe.optimizer not in OPTIMIZERS:
         optimizer = usercode.load(recipe.optimizer)(model)
@@ -220,10 +222,15 @@ def make_optimizer(model: nn.Module, new: Collection[nn.Module], recipe: Recipe)
         return optimizer
     assert recipe.learning_rate is not None and recipe.weight_decay is not None
     fresh = {parameter for module in new for parameter in module.parameters()}
+    # Attention that starts switched off has a long way to go, which a short run must cover in longer steps.
+    slots = (module for module in new if isinstance(module, AttentionSlot))
+    hurried = {parameter for slot in slots for parameter in slot.parameters()}
+    haste = min(max(recipe.attention_steps / steps, 1), _MOST_HASTE)
     members: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in model.parameters():
         if parameter.requires_grad:
             rate = recipe.learning_rate * (recipe.new_weights_factor if parameter in fresh else 1)
+            rate *= haste if parameter in hurried else 1
             decay = recipe.weight_decay if recipe.decay_all or parameter.dim() > 1 else 0.0
             members.setdefault((rate, decay), []).append(parameter)
     groups: Any = [{"params": each, "lr": rate, "weight_decay": decay} for (rate, decay), each in members.items()]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from nas_attn import usercode
 from nas_attn.errors import unknown
@@ -35,6 +35,7 @@ class Recipe(Section):
     optimizer: str = "adamw"
     learning_rate: PositiveFloat | None = None
     new_weights_factor: PositiveFloat = 1.0
+    attention_steps: NonNegativeInt = 0
     momentum: Share = 0.9
     nesterov: bool = False
     weight_decay: NonNegativeFloat | None = None

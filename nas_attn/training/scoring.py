@@ -34,6 +34,10 @@ class Supervision(Protocol):
     def scorer(self, predictions: Tensor, labels: Tensor) -> Scorer:
         """Both tensors are on the CPU."""
 
+    def log_loss(self, predictions: Tensor, labels: Tensor) -> float | None:
+        """The mean negative log probability of the labels, where predictions give one."""
+        return None
+
 
 @dataclass(frozen=True)
 class Score:
@@ -41,6 +45,7 @@ class Score:
     """NaN if the model's output is not finite."""
     resampled: list[float]
     """The metric on bootstrap samples of the images. Every run gets the same samples, so they pair up."""
+    log_loss: float | None = None
 
 
 def predict(model: nn.Module, task: Supervision, data: Data, split: str, order: Tensor, batch_size: int) -> Tensor:
@@ -65,8 +70,10 @@ def evaluate(
     predictions = predict(model, task, data, split, torch.arange(count), batch_size)
     if not predictions.isfinite().all():
         return Score(math.nan, [])
-    scorer = task.scorer(predictions, data[split].labels[:count].cpu())
+    labels = data[split].labels[:count].cpu()
+    scorer = task.scorer(predictions, labels)
     value, rng = scorer(np.arange(count)), np.random.default_rng(0)
     resampled = [scorer(rng.integers(count, size=count)) for _ in range(resamples)]
     # A user's metric may be undefined on a resample that lacks a rare class.
-    return Score(value, [round(each if math.isfinite(each) else value, 4) for each in resampled])
+    resampled = [round(each if math.isfinite(each) else value, 4) for each in resampled]
+    return Score(value, resampled, task.log_loss(predictions, labels))

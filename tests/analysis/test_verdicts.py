@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nas_attn.analysis.confirmation import Difference, difference, error_rate, seeds_for, smallest_effect
+from nas_attn.analysis.difference import Difference, difference, error_rate, looks_up_to, smallest_effect
 from nas_attn.runners.interface import Job
 from nas_attn.study.records import Outcome
 from tests.simulated import World
@@ -67,7 +67,24 @@ def test_all_rounds_together_call_a_network_falsely_better_less_than_once_in_twe
     assert sum(3 * error_rate(number, 3) / 2 for number in range(1, 10_000)) < 0.05
 
 
-def test_more_noise_asks_for_more_seeds_unless_the_images_are_the_limit():
-    assert 3 <= seeds_for(0.1, 10_000, 3, 0.5, 50) < seeds_for(0.5, 10_000, 3, 0.5, 50) < 50
-    assert seeds_for(0.5, 30, 3, 0.5, 50) == 3
+def test_more_images_reveal_smaller_gains():
     assert smallest_effect(30, 3) > 10 > 0.5 > smallest_effect(10_000, 3)
+
+
+@pytest.mark.parametrize("most", [3, 4, 6, 8, 12, 30])
+@pytest.mark.parametrize("alpha", [0.05, 0.005])
+def test_all_looks_together_spend_no_more_than_the_error_rate(most, alpha):
+    gains = np.random.default_rng(0).standard_normal((200_000, most), dtype=np.float32)
+    wrong = False
+    for look in looks_up_to(most, 1):
+        seen, margin = gains[:, : look.seeds], Difference(0.0, look.seeds, 1.0, 0.0, look.share).margin(alpha)
+        wrong |= abs(seen.mean(axis=1)) > margin * seen.std(axis=1, ddof=1)
+    assert 0.65 * alpha < wrong.mean() < 1.05 * alpha
+
+
+def test_a_wide_cluster_looks_less_often():
+    assert [[look.seeds for look in looks_up_to(12, step)] for step in (1, 6, 12)] == [[3, 5, 8, 10, 12], [6, 12], [12]]
+
+
+def test_an_interval_stays_within_what_is_possible():
+    assert Difference(9.0, 2, 400.0, 1.0).interval(0.01) == (-100, 100)

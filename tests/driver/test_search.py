@@ -32,7 +32,7 @@ def test_a_study_has_baselines_trials_a_confirmation_and_a_report(search):
         runs.groupby("id")["accuracy"].mean().to_dict()
     )
     assert np.allclose(results["efficiency"], results["accuracy"] / results["params"] * 1e6)
-    assert study.front()["accuracy"].is_monotonic_increasing
+    assert study.front()["estimate"].is_monotonic_increasing
     assert results["verdict"].notna().sum() == 1
     assert {"se", "eca"} <= set(study.effects()["type"])
     assert (study.folder / "report.html").stat().st_size > 10**6
@@ -160,4 +160,4 @@ def test_finalists_can_be_judged_against_the_model_as_given_even_if_that_is_over
     assert finalist.model_gain == pytest.approx(means[finalist.id] - means[study.history.runs[0].id])
     assert finalist.model_gain_low < finalist.model_gain < finalist.model_gain_high
     assert study.recommendation().id != study.history.runs[0].id
-    assert "Against the model as given" in (study.folder / "report.html").read_text()
+    assert "against the model as given" in (study.folder / "report.html").read_text()

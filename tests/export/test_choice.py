@@ -13,6 +13,7 @@ def test_each_rule(searched):
     assert picked(searched, "recommended") == [searched.recommendation().id]
     assert picked(searched, "Accuracy") == [results["accuracy"].idxmax()]
     assert picked(searched, "efficiency") == [results["efficiency"].idxmax()]
+    assert picked(searched, "plain") == [searched.history.runs[0].id]
     assert picked(searched, "front") == list(searched.front()["id"])
     assert picked(searched, results.index[-1][:8].upper()) == [results.index[-1]]
 
@@ -45,5 +46,5 @@ def test_mistakes_are_named(searched, pick, limits, message):
 
 def test_weak_evidence_and_plain_backbones_are_pointed_out(searched):
     (choice,) = choose(searched, "recommended", Limits(params=searched.results()["params"].min()))
-    assert "inconclusive" in choice.remarks[0]
+    assert "Found" not in choice.remarks[0] and choice.row["id"] == searched.history.given.id
     assert "plain backbone, with no attention" in choice.remarks[1]

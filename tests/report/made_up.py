@@ -61,10 +61,15 @@ class MadeUp:
     def confirm(self, equal_cost="plain", tolerance=0.5, **scores):
         """Each network's score on each seed, the same on both splits; or the status of a run without one."""
         finalists = [
-            Finalist(name, "finalist", "plain", equal_cost) for name in scores if name not in ("plain", equal_cost)
+            Finalist(name, "finalist", "plain", equal_cost, "plain")
+            for name in scores
+            if name not in ("plain", equal_cost)
         ]
         number, seeds = len(self.ledger.history.rounds) + 1, list(range(len(scores["plain"])))
         self.ledger.append(RoundRecord(number, finalists, len(finalists), seeds, tolerance))
+        return self.retrain(**scores)
+
+    def retrain(self, **scores):
         for name, each in scores.items():
             for seed, score in enumerate(each):
                 if isinstance(score, str):

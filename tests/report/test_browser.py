@@ -71,7 +71,7 @@ def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     for name, latency in {"plain": 2.0, "se": 1.0}.items():
         made.ledger.append(Latency(name, latency))
     page = show(made.open())
-    expect(page.locator("h1")).to_have_text("Attention helps.")
+    expect(page.locator("h1")).to_have_text("Found a better network: more accurate than the model as given.")
     expect(page.locator("[data-plot=front]")).to_contain_text("A paper")
     assert front_line(page) == ["eca", "plain", "se"]
     for x, y in page.evaluate(f"{FRONT}.data.filter(trace => trace.line?.dash === 'dot').map(({{x, y}}) => [x, y])"):

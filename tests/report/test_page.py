@@ -67,7 +67,7 @@ def test_a_long_curve_is_thinned_and_keeps_its_epochs(tmp_path):
     )
 
 
-def test_only_retrained_networks_get_an_interval(tmp_path):
-    networks = payload(View(usual(tmp_path / "s").run("eca", 86.0).open()))["networks"]
-    margins = dict(zip(networks["id"], networks["margin"], strict=True))
-    assert margins["plain"] == pytest.approx(2.776 * 0.02**0.5 / 5**0.5, abs=1e-3) and margins["eca"] is None
+def test_a_network_without_an_estimate_has_the_interval_of_its_own_runs(tmp_path):
+    networks = payload(View(usual(tmp_path / "s").open()))["networks"]
+    highs = dict(zip(networks["id"], networks["high"], strict=True))
+    assert highs["plain"] == pytest.approx(90 + 2.776 * 0.02**0.5 / 5**0.5, abs=1e-3) and highs["eca"] is None

@@ -78,6 +78,8 @@ def test_it_works_in_an_ordinary_optuna_study():
 
 def test_a_run_is_worth_more_the_more_budgets_it_can_improve():
     means, covariance = np.array([0.0, -0.5, -0.5, -0.5]), np.diag([1e-9, 1, 1, 1e-9])
-    incumbent, cheap, dear, known = knowledge_gradient(means, covariance, np.array([0, 0, 16, 0]), 1, noise=0.1)
+    incumbent, cheap, dear, known = knowledge_gradient(
+        means, covariance / np.sqrt(np.diag(covariance) + 0.1), np.array([0, 0, 16, 0]), 1
+    )
     assert cheap == pytest.approx(2 * dear) and cheap == pytest.approx(0.18, abs=0.03)
     assert [incumbent, known] == pytest.approx([0, 0], abs=1e-6)

@@ -66,5 +66,5 @@ def test_the_command(path):
     script = Path(__file__).parents[2] / "benchmarks/search_quality.py"
     printed = subprocess.check_output([sys.executable, script, path, "--repeats", "2", "--out", path.parent / "output"])
     result = json.loads(printed.splitlines()[-1])
-    assert result["trials"] == 6 and len(result["regret"]) == 5 and "speedup" in result
+    assert result["trials"] == 6 and len(result["regret"]) == 6 and "speedup" in result["all_picking_by_model"]
     assert (path.parent / "output" / "search-quality-table.html").exists()

@@ -4,16 +4,20 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from nas_attn.errors import UserError
+from nas_attn.models import create
 from nas_attn.models.cost import count
 from nas_attn.models.factory import Factory
 from nas_attn.models.settings import ModelSettings
+from nas_attn.runners.worker import make_space
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import Catalog, label
 from nas_attn.space.space import Space
 from nas_attn.space.spec import SpaceSpec
 from nas_attn.strategy.exploration import baselines
+from nas_attn.study.loading import load_settings
 
 
 def make(attention, where=None, backbone=None, constraints=None, name="resnet8", **model):
@@ -129,3 +133,28 @@ def test_mistakes_are_refused_with_their_cause(arguments, message):
 
 def test_a_knob_that_acts_only_in_training_makes_another_network():
     assert make(["none"], backbone={"drop_rate": [0.0, 0.3]}, name="timm:test_resnet").size() == 2
+
+
+def standard(model, **overrides):
+    settings = load_settings({"model": model, "data": "fashion-mnist-sample"}, overrides)
+    return make_space(settings, Factory(settings.model, (1, 8, 8), 10))
+
+
+def test_the_default_space_spans_gates_replacements_and_the_models_own_width():
+    width, stem, *stages = standard({"name": "resnet8", "width": 0.5}).slots
+    assert [option["value"] for option in width.options] == [0.375, 0.5, 0.625]
+    assert {option["type"] for option in stem.options} == {"none", "se", "eca", "cbam", "ca"}
+    for option in stages[-1].options[1:]:
+        assert (option["position"] == "replace") == (option["type"] in ("sk", "psa"))
+    assert {"sk", "psa", "se"} <= {option["type"] for option in stages[-1].options}
+
+
+def test_a_relative_width_is_left_out_where_weights_must_fit(tmp_path):
+    save_file(create("resnet8", 10, channels=1, size=8).state_dict(), tmp_path / "w.safetensors")
+    space = standard({"name": "resnet8", "checkpoint": tmp_path / "w.safetensors"})
+    assert len(space.backbones) == 1 and "sk" in {option["type"] for option in space.slots[-1].options}
+
+
+def test_positions_of_a_type_that_is_not_listed_are_refused():
+    with pytest.raises(UserError, match="Did you mean 'psa'"):
+        standard("resnet8", **{"space.where.position_of": {"pssa": "replace"}})

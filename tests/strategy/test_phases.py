@@ -25,8 +25,8 @@ def outcomes(history):
 
 @pytest.mark.parametrize("sampler", ["default", "tpe", "nsga2", "random", "grid"])
 def test_a_search_interrupted_again_and_again_ends_like_an_uninterrupted_one(tmp_path, sampler):
-    settings = SMALL | {"search.sampler": sampler}
-    for most_runs in (0, 2, 9, 16, 17, 21, None):
+    settings = SMALL | {"search.sampler": sampler, "confirm.seeds": "auto"}
+    for most_runs in (0, 2, 9, 16, 17, 21, 29, 31, None):
         resumed = conduct(world(), Ledger(tmp_path), settings, most_runs)
     whole = conduct(world(), Ledger(None), settings)
     assert outcomes(resumed) == outcomes(whole)
@@ -41,9 +41,12 @@ def test_confirmation_uses_fresh_paired_seeds_that_are_recorded_first(tmp_path):
     conduct(world(), ledger, SMALL)
     (finished,) = finished_rounds(history)
     searched = {run.seed for run in history.runs.values() if run.phase != "confirm"}
-    assert len(searched) == 17
+    for name in history.architectures:
+        seeds = [run.seed for run in history.runs.values() if run.id == name and run.phase != "confirm"]
+        assert seeds == sorted(searched)[: len(seeds)]
     assert searched.isdisjoint(finished.record.seeds)
-    assert all([run.seed for run in runs] == finished.record.seeds for runs in finished.runs.values())
+    for name in finished.members:
+        assert [run.seed for run in finished.runs(name, finished.looks[-1])] == finished.record.seeds
     assert Study(tmp_path, history).results()["verdict"].notna().sum() == 3
 
 
@@ -53,7 +56,7 @@ def test_running_again_adds_nothing_and_more_seeds_reuse_the_old_at_a_stricter_l
     assert outcomes(conduct(world(), ledger, SMALL)) == before
     history = conduct(world(), ledger, SMALL | {"confirm.seeds": 5})
     first, second = finished_rounds(history)
-    assert len(history.runs) == len(before) + 2 * len(second.runs)
+    assert len(history.runs) == len(before) + 2 * len(second.members)
     assert second.alpha < first.alpha
 
 
@@ -74,7 +77,7 @@ def test_finalists_are_chosen_by_estimate_and_not_by_the_luckiest_run():
 
 
 @pytest.mark.parametrize(("gain", "recommends_plain"), [(0.0, True), (3.0, False)])
-def test_the_recommendation_is_the_cheapest_shown_to_be_near_the_best(tmp_path, gain, recommends_plain):
+def test_the_recommendation_is_a_winner_or_else_the_model_as_given(tmp_path, gain, recommends_plain):
     quiet = World("none", seed=2)
     quiet.main[1], quiet.noise[:], quiet.unstable = gain, 0.05, None
     history = conduct(quiet, Ledger(None), {"search.trials": 20, "confirm.seeds": 6, "confirm.tolerance": 1})
@@ -84,7 +87,50 @@ def test_the_recommendation_is_the_cheapest_shown_to_be_near_the_best(tmp_path, 
 
 
 def test_a_planted_effect_is_found_and_confirmed():
-    assert sum(judge("planted", seed)["found_and_confirmed"] for seed in range(3)) >= 2
+    assert sum(judge("planted", seed)["true_win"] for seed in range(3)) >= 2
+
+
+def confirmed(gain, **overrides):
+    """A study of a quiet world in which SE in the first slot gains this much."""
+    quiet = World("none", seed=2)
+    quiet.main[1], quiet.noise[:], quiet.unstable = gain, 0.1, None
+    return conduct(quiet, Ledger(None), {"search.trials": 20} | overrides)
+
+
+@pytest.mark.parametrize(("gain", "wins"), [(-0.5, False), (3.0, True)])
+def test_confirmation_stops_once_the_answer_is_known(tmp_path, gain, wins):
+    history = confirmed(gain)
+    assert max(look.seeds for look in finished_rounds(history)[0].ends.values()) <= 8
+    assert bool(Study(tmp_path, history).recommendation().win) == wins
+
+
+def test_a_number_of_seeds_is_trained_in_full_even_after_an_early_stop():
+    quiet, ledger = World("none", seed=2), Ledger(None)
+    conduct(quiet, ledger, {"search.trials": 6})
+    first, second = finished_rounds(conduct(quiet, ledger, {"search.trials": 6, "confirm.seeds": 12}))
+    assert min(look.seeds for look in first.ends.values()) < 12 == min(look.seeds for look in second.ends.values())
+
+
+def test_a_cheaper_network_that_loses_nothing_is_a_finalist_and_the_pick(tmp_path):
+    narrow = World("narrow", seed=3)
+    narrow.noise[:], narrow.unstable = 0.1, None
+    narrow.truth_of = lambda network, point: 85 - 2 * bool(network.backbone) + 2.5 * ("'eca'" in str(network.attention))
+    history = conduct(narrow, Ledger(None), {"search.trials": 25, "confirm.finalists": 2})
+    recommendation = Study(tmp_path, history).recommendation()
+    assert any(history.architectures[each.id].backbone for each in history.rounds[0].finalists)
+    assert recommendation.win and recommendation.conclusive
+
+
+def test_a_winner_that_brings_convolutions_is_trained_again_with_constant_gates(tmp_path):
+    placed = {"stage3.block1.replace": "sk", "stage1.block1.after": "se"}
+    quiet = World("none", seed=2)
+    quiet.truth_of = lambda network, point: 85 + 3 * bool(network.attention)
+    study = Study(tmp_path, conduct(quiet, Ledger(None), {"search.trials": 0, "candidates": [{"attention": placed}]}))
+    (pick,) = study.results().query("recommended").itertuples()
+    constant = study.history.architectures[study.history.ablations[pick.id]]
+    assert constant.attention == {"stage3.block1.replace": {"type": "sk", "gate": False}}
+    assert pick.gate_gain_low < 0 < pick.gate_gain_high
+    assert (study.runs()["id"] == constant.id).sum() == pick.seeds
 
 
 @pytest.fixture

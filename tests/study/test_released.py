@@ -20,8 +20,11 @@ def project(request, tmp_path):
 def test_a_released_study_folder_opens_reports_exports_and_extends(project, tmp_path):
     folder, file = project / "study", project / "study.yaml"
     recorded, study = pd.read_csv(project / "results.csv").dropna(axis=1, how="all"), nas_attn.open_study(folder)
+    # The front is now drawn on estimates, and no interval leaves the range of a percentage.
+    recorded = recorded.drop(columns="on_front")
+    recorded.update(recorded.filter(like="gain").clip(-100, 100))
     for column, values in recorded.items():
-        assert study.results()[column].dropna().tolist() == pytest.approx(values.dropna().tolist())
+        assert study.results()[column][values.notna()].tolist() == pytest.approx(values.dropna().tolist())
 
     nas_attn.write_report(study, tmp_path / "report.html")
     assert "What the networks look at" in (tmp_path / "report.html").read_text("utf-8")

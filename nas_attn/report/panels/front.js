@@ -58,6 +58,8 @@ panels.front = (section, study) => {
   const bubble = (network) => Math.max((scored.length > 200 ? 14 : 30) * Math.sqrt(network.params / largest), 4);
   const pick = study.byId.get(study.recommended);
   const [frontPlot, bubblePlot] = [plotIn(section, "front"), plotIn(section, "efficiency")];
+  const widths = scored.filter((each) => each.plain_id === each.id && Object.keys(each.backbone).every((knob) => knob === "width"));
+  const hasBar = (network) => front.has(network) || !["other", "over"].includes(kindOf(network, front));
   let cost, front;
 
   function plot(node, x, title, zoomed) {
@@ -66,19 +68,23 @@ panels.front = (section, study) => {
     const both = [...shown, ...published];
     const layout = {
       xaxis: logAxis(title, both.map((each) => each[x]), isBubbles ? 0.14 : 0.08),
-      yaxis: axis(`${capital(study.metric)} on ${study.split} (%)`, { range: padded(both.map((each) => each.score), false, 0.12) }),
+      yaxis: axis(`${capital(study.metric)} on ${study.split} (%)`, { range: padded([...both.map((each) => each.score), ...[...front].map((each) => each.high ?? NaN)], false, 0.12) }),
     };
     const ranges = (zoomed && node.layout) || layout;
     const [traces, annotations] = x === "params" ? equalEfficiency(ranges) : [[], []];
     const line = { color: COLOURS.blue, shape: "hv", width: 1.5 };
     if (!isBubbles) traces.push(points([...front], x, {}, { mode: "lines", line, hoverinfo: "skip" }));
+    if (!isBubbles && widths.length > 1) {
+      const rival = { name: "plain widths", mode: "lines", hoverinfo: "skip", line: { color: COLOURS.ink, dash: "dash", width: 1.2 } };
+      traces.push(points(widths.filter((each) => each[x] > 0).sort((a, b) => a[x] - b[x]), x, {}, rival));
+    }
     for (const [kind, { symbol, color, size, opacity }] of Object.entries(KINDS)) {
       const all = shown.filter((network) => kindOf(network, front) === kind);
       const members = thinned(all, x, ranges);
       if (members.length < all.length) section.querySelector("[data-thinned]").hidden = false;
       const marker = isBubbles ? { color, size: members.map(bubble), opacity: opacity ? 0.45 : 0.75 } : { color, symbol, size, opacity };
-      const hasBars = !isBubbles && members.some((each) => each.margin != null);
-      const bars = hasBars && { error_y: { array: members.map((each) => each.margin), color: `${color}66`, thickness: 1.5, width: 0 } };
+      const reach = (end, sign) => members.map((each) => (each[end] == null || !hasBar(each) ? null : sign * (each[end] - each.score)));
+      const bars = !isBubbles && { error_y: { array: reach("high", 1), arrayminus: reach("low", -1), color: `${color}66`, thickness: 1.5, width: 0 } };
       traces.push(points(members, x, { ...marker, line: { color: "#fff", width: 0.5 } }, { name: kind, ...bars }));
     }
     if (pick?.[x] > 0) {
@@ -107,7 +113,8 @@ panels.front = (section, study) => {
     const kinds = new Set(scored.map((network) => kindOf(network, front)));
     section.querySelector(".legend").replaceChildren(
       ...Object.entries(KINDS).filter(([kind]) => kinds.has(kind)).map(([, each]) => legendEntry(each.glyph, each.color, each.label)),
-      ...(pick ? [legendEntry("◯", COLOURS.red, study.conclusive ? "recommended" : "best estimate")] : []),
+      ...(pick ? [legendEntry("◯", COLOURS.red, "recommended")] : []),
+      ...(widths.length > 1 ? [legendEntry("╌", COLOURS.ink, "plain backbone at each width")] : []),
       ...(references.length ? [legendEntry("★", COLOURS.pink, "published")] : []),
       ...(study.limits[cost] ? [legendEntry("┆", COLOURS.red, "limit")] : []),
     );

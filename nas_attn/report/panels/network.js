@@ -8,6 +8,7 @@ function networkFacts(network, plain) {
     return amount(network[key]) + (change ? ` (${signed(change)}%)` : "");
   };
   const facts = [
+    ["estimate", network.estimate_low != null && `${fixed(network.estimate)} (${fixed(network.estimate_low)} to ${fixed(network.estimate_high)})`],
     ["validation", spread(network.accuracy, network.deviation)],
     ["test", spread(network.test_accuracy, network.test_deviation)],
     ["gain over plain", network.gain != null && gainOf(network)],
@@ -48,7 +49,7 @@ panels.network = (section, study) => {
   function showNetwork(network) {
     const [plain, runs] = [study.byId.get(network.plain_id), runsOf(network)];
     const tags = [
-      network.id === study.recommended && (study.conclusive ? "recommended" : "best estimate"),
+      network.id === study.recommended && "recommended",
       network.role, network.verdict, network.on_front && "front", !network.feasible && "over a limit",
       network.status !== "complete" && network.status,
     ];

@@ -4,8 +4,9 @@ const PAGE = 20;
 const NAME_COLUMN = { key: "architecture", title: "Network", show: (row) => networkLink(row.id, row.architecture) };
 const NETWORK_COLUMNS = [
   NAME_COLUMN,
-  { key: "role", title: "Role", show: (row) => [`${row.role} `, row.on_front && badge("front"), row.status !== "complete" && badge(row.status)] },
+  { key: "role", title: "Role", show: (row) => [`${row.role} `, row.recommended && badge("recommended"), row.on_front && badge("front"), row.status !== "complete" && badge(row.status)] },
   { key: "runs", title: "Runs", number: true },
+  { key: "estimate", title: "Estimate", number: true, show: (row) => fixed(row.estimate) },
   { key: "accuracy", title: "Validation", number: true, show: (row) => spread(row.accuracy, row.deviation) },
   { key: "test_accuracy", title: "Test", number: true, show: (row) => spread(row.test_accuracy, row.test_deviation) },
   { key: "params", title: "Parameters", number: true, show: (row) => amount(row.params) },
@@ -17,7 +18,7 @@ const NETWORK_COLUMNS = [
 ];
 
 const searchText = (row) =>
-  [row.id, row.architecture, row.role, row.phase, row.status, row.verdict, row.error, row.on_front ? "front" : ""].join(" ").toLowerCase();
+  [row.id, row.architecture, row.role, row.phase, row.status, row.verdict, row.error, row.on_front ? "front" : "", row.recommended ? "recommended" : ""].join(" ").toLowerCase();
 
 /** Gaps come last in either direction. */
 const byColumn = (key, sign) => (a, b) => (a[key] == null) - (b[key] == null) || sign * (a[key] > b[key] ? 1 : a[key] < b[key] ? -1 : 0);

@@ -47,7 +47,8 @@ class Classification(Task):
         if not fine_tunes:
             return {"augment": {"shift": side // 8, "flip": mirror}}
         augment = {"shift": 0, "flip": mirror, "zoom": 0.15}  # black borders are new to a pretrained network
-        return {"epochs": 4, "batch_size": 16, "label_smoothing": 0.1, "keep_statistics": True, "augment": augment}
+        brief = {"epochs": 4, "batch_size": 16, "attention_steps": 1000}
+        return brief | {"label_smoothing": 0.1, "keep_statistics": True, "augment": augment}
 
     def fitted_layers(self, factory: Factory, knobs: Knobs) -> dict[str, dict[str, Tensor]]:
         fit, model = factory.fit(knobs), factory.settings
@@ -82,6 +83,9 @@ class Classification(Task):
             return lambda images: float(metric(predictions[images], labels[images]))
         guesses, truth = predictions.argmax(1).numpy(), labels.numpy()
         return lambda images: score(self.recipe.metric, guesses[images], truth[images], self.classes)
+
+    def log_loss(self, predictions: Tensor, labels: Tensor) -> float:
+        return round(float(F.cross_entropy(predictions.double(), labels)), 5)
 
     def insight(self, model: nn.Module) -> dict[str, Any]:
         return describe_classifier(model, self, self.data)

@@ -1,0 +1,122 @@
+"""The paired difference between two networks, with an interval that allows for seeds, images and repeated looks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri, stdtr, stdtrit
+
+from nas_attn.study.records import Look, Outcome
+
+MOST_SEEDS = 1000
+MOST_LOOKS, _FIRST_LOOK = 5, 3
+_LAST_SHARE = 0.58
+"""Looks share their seeds, so their shares may add up to more than 1. A test simulates the rate that they spend."""
+POWER = 0.8
+TYPICAL_DISAGREEMENT = 0.01
+"""Before any run: the share of images on which two similar architectures are assumed to differ, whatever the seed."""
+_UNSEEN_DISAGREEMENTS = 2
+"""Resampling cannot see differences that happen not to occur in a small set, so this many are always allowed for."""
+
+
+def error_rate(round_number: int, comparisons: int) -> float:
+    """The two-sided error rate of one interval. It is 5% for the whole first round.
+
+    Over all rounds the rates add up to 10%, so the chance of ever calling a network better that is not stays under 5%.
+    """
+    return 0.1 / (round_number * (round_number + 1)) / max(comparisons, 1)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A mean difference in points, and the two sources of its variance."""
+
+    mean: float
+    seeds: int
+    seed_variance: float
+    """Of one seed's difference."""
+    image_variance: float
+    """What no number of seeds removes."""
+    share: float = 1.0
+    """That of the look at which it was taken."""
+
+    def at(self, look: Look) -> "Difference":
+        """What the look would show if the mean and the variances stayed as they are."""
+        return replace(self, seeds=look.seeds, share=look.share)
+
+    def margin(self, alpha: float) -> float:
+        """Half the interval's width.
+
+        Each source gets its own quantile. Welch's pooled degrees of freedom would trust a few seeds that agree by luck.
+        The images are the same at every look, so only the seeds' part pays for looking often.
+        """
+        from_seeds = stdtrit(self.seeds - 1, 1 - self.share * alpha / 2) ** 2 * self.seed_variance / self.seeds
+        return math.sqrt(from_seeds + ndtri(1 - alpha / 2) ** 2 * self.image_variance)
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        margin = self.margin(alpha)
+        return max(self.mean - margin, -100.0), min(self.mean + margin, 100.0)
+
+    def verdict(self, alpha: float, tolerance: float) -> str:
+        margin = self.margin(alpha)
+        if abs(self.mean) > margin:
+            return "better" if self.mean > 0 else "worse"
+        return "equivalent" if abs(self.mean) + margin <= tolerance else "inconclusive"
+
+    def chance_to_exceed(self, level: float, alpha: float, last: Look) -> float:
+        """The chance that the interval will lie above `level` at the last look, given the seeds so far."""
+        drift = math.sqrt(self.seed_variance * max(1 / self.seeds - 1 / last.seeds, 0))
+        return float(stdtr(self.seeds - 1, (self.mean - level - self.at(last).margin(alpha)) / max(drift, 1e-9)))
+
+    def seeds_to_decide(self, alpha: float, tolerance: float) -> int | None:
+        """How many seeds would give a verdict if the difference stayed as it is."""
+        return self.seeds_for(max(abs(self.mean), tolerance - abs(self.mean)), alpha)
+
+    def seeds_for(self, margin: float, alpha: float) -> int | None:
+        """How many seeds would bring the margin below this one. None if too many or none would."""
+        if self.at(Look(MOST_SEEDS)).margin(alpha) >= margin:
+            return None
+        return next(n for n in range(self.seeds + 1, MOST_SEEDS + 2) if self.at(Look(n)).margin(alpha) < margin)
+
+
+def difference(pairs: Sequence[tuple[Outcome, Outcome]], images: int, split: str = "test") -> Difference | None:
+    """Compare the first run of each pair with the second, of the same seed. None with fewer than two usable pairs.
+
+    A first run that did not complete scores 0. A second that did not complete drops its pair, so that a failure
+    never speaks for the network under test.
+    """
+    prefix = "test_" if split == "test" else ""
+    usable = [(run, reference) for run, reference in pairs if reference.status == "complete"]
+    if len(usable) < 2:
+        return None
+    scores = np.array([[getattr(each, f"{prefix}accuracy") or 0.0 for each in pair] for pair in usable])
+    gains = scores[:, 0] - scores[:, 1]
+    resampled = [[getattr(each, f"{prefix}resampled") for each in pair] for pair in usable]
+    if all(reference for _, reference in resampled):
+        covariance = np.cov([np.subtract(run or 0.0, reference) for run, reference in resampled])
+        # What two seeds share is the images' part. The diagonal also holds luck that the seeds' spread already counts.
+        shared = (covariance.sum() - covariance.trace()) / (len(usable) * (len(usable) - 1))
+    else:  # the user's own function gave only scores, so nothing is known about pairing
+        shared = sum(mean * abs(100 - mean) for mean in scores.mean(axis=0)) / images
+    image_variance = max(shared, 0.0) + _UNSEEN_DISAGREEMENTS * (100 / images) ** 2
+    return Difference(float(gains.mean()), len(usable), float(gains.var(ddof=1)), float(image_variance))
+
+
+def typical_image_variance(images: int) -> float:
+    return 100**2 * (TYPICAL_DISAGREEMENT + _UNSEEN_DISAGREEMENTS / images) / images
+
+
+def smallest_effect(images: int, comparisons: int) -> float:
+    """The gain, in points, that an evaluation set of this size would reveal four times in five with unlimited seeds."""
+    return float(ndtri(1 - error_rate(1, comparisons) / 2) + ndtri(POWER)) * math.sqrt(typical_image_variance(images))
+
+
+def looks_up_to(most: int, step: int) -> list[Look]:
+    """Up to `MOST_LOOKS` looks, at least `step` seeds apart. Early ones are strict, so the last loses little power."""
+    first = max(_FIRST_LOOK, step)
+    count = min(max(most - first, 0) // step + 1, MOST_LOOKS)
+    if count == 1:
+        return [Look(most)]
+    counts = np.linspace(first, most, count).round().astype(int).tolist()
+    return [Look(seeds, round(_LAST_SHARE * (seeds / most) ** 3, 6)) for seeds in counts]

@@ -44,6 +44,7 @@ class Dataset:
     levels: tuple[int, int]  # black and white in image files of more than 8 bits
     splits: dict[str, Split] = field(repr=False)
     _lease: Lease = field(repr=False)
+    crop: float = 1.0
 
     @classmethod
     def open(cls, folder: str | Path, notes: list[str] | None = None) -> Self:
@@ -65,7 +66,8 @@ class Dataset:
     @property
     def preprocessing(self) -> dict[str, Any]:
         """The arguments with which `load_image(path, **preprocessing)` treats a file as the training images were."""
-        return {"size": self.shape[1:], "channels": self.shape[0], "resize": self.resize, "levels": self.levels}
+        channels, size = self.shape[0], self.shape[1:]
+        return {"size": size, "channels": channels, "resize": self.resize, "levels": self.levels, "crop": self.crop}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling the memory maps would copy every image.

@@ -20,14 +20,16 @@ def load_image(
     channels: int,
     resize: str,
     levels: tuple[int, int] = FULL_16_BITS,
+    crop: float = 1.0,
 ) -> np.ndarray:
     """The picture as uint8 H×W×C, upright, with transparent parts white.
 
     `size` is (height, width), `channels` 1 or 3, and `resize` one of crop, stretch and pad.
     `levels` are the values that mean black and white in files of more than 8 bits.
+    `crop` is the central fraction of each side that is kept after resizing.
     """
     with open_image(path) as image:
-        return preprocess(image, (size, size) if isinstance(size, int) else size, channels, resize, levels)
+        return preprocess(image, (size, size) if isinstance(size, int) else size, channels, resize, levels, crop)
 
 
 @contextmanager
@@ -38,10 +40,15 @@ def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
 
 
 def preprocess(
-    image: Image.Image, size: tuple[int, int], channels: int, resize: str, levels: tuple[int, int] = FULL_16_BITS
+    image: Image.Image,
+    size: tuple[int, int],
+    channels: int,
+    resize: str,
+    levels: tuple[int, int] = FULL_16_BITS,
+    crop: float = 1.0,
 ) -> np.ndarray:
     # JPEG can decode at a fraction of its size, several times faster. Twice the target leaves room to antialias.
-    image.draft(None, (2 * max(size), 2 * max(size)))
+    image.draft(None, (round(2 * max(size) / crop),) * 2)
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode in DEEP_MODES:
         # Pillow's own conversion clips at 255 instead of scaling.
@@ -51,12 +58,16 @@ def preprocess(
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
-    return np.array(fit(image, size, resize)).reshape(*size, channels)
+    return np.array(fit(image, size, resize, crop)).reshape(*size, channels)
 
 
-def fit(image: Image.Image, size: tuple[int, int], resize: str) -> Image.Image:
+def fit(image: Image.Image, size: tuple[int, int], resize: str, crop: float = 1.0) -> Image.Image:
     """Bring an image to (height, width): keep its centre (crop), distort it (stretch) or add black bars (pad)."""
     height, width = size
+    if crop < 1:
+        larger = fit(image, (round(height / crop), round(width / crop)), resize)
+        left, top = (larger.width - width) // 2, (larger.height - height) // 2
+        return larger.crop((left, top, left + width, top + height))
     if image.size == (width, height):
         return image
     if resize == "crop":

@@ -101,6 +101,8 @@ def build(listing: Listing, select: Select, settings: DataSettings, folder: Path
         "resize": image_format.resize,
         "levels": image_format.levels,
     }
+    if image_format.crop < 1:  # studies record the fingerprint, so a default must not enter it
+        manifest["crop"] = image_format.crop
     fingerprint = hashlib.sha256(
         json.dumps([manifest, image_format.dtype, [len(records[name]) for name in SPLITS]]).encode()
     )

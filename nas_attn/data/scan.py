@@ -45,6 +45,7 @@ class ImageFormat:
     dtype: str
     resize: str
     levels: tuple[int, int]
+    crop: float
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -72,7 +73,7 @@ def choose_format(seen: Collection[Traits], settings: DataSettings) -> ImageForm
     ranges = [traits.levels for traits in seen if traits.levels] or [FULL_16_BITS]
     levels = min(black for black, _ in ranges), max(white for _, white in ranges)
     dtype = "uint8" if all(traits.eight_bit for traits in seen) else "float32"
-    return ImageFormat(size, channels, dtype, settings.resize or "crop", levels)
+    return ImageFormat(size, channels, dtype, settings.resize or "crop", levels, settings.crop)
 
 
 def traits_of(image: Image.Image | np.ndarray) -> Traits:
@@ -104,17 +105,18 @@ def conform(image: Image.Image | np.ndarray, image_format: ImageFormat) -> np.nd
     """The image as H×W×C in the format's type."""
     if isinstance(image, Image.Image):
         return preprocess(
-            image, image_format.size, image_format.channels, image_format.resize, image_format.levels
+            image, image_format.size, image_format.channels, image_format.resize, image_format.levels, image_format.crop
         ).astype(image_format.dtype, copy=False)
     pixels = image.astype(image_format.dtype, copy=False)
-    if pixels.shape == image_format.shape:
+    if pixels.shape == image_format.shape and image_format.crop == 1:
         return pixels
     if image_format.dtype == "uint8" and pixels.shape[2] in (1, 3):
         return conform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), image_format)
     if (pixels.shape[2], image_format.channels) == (3, 1):
         pixels = pixels @ LUMA[:, None]
     planes = [
-        fit(Image.fromarray(plane), image_format.size, image_format.resize) for plane in pixels.transpose(2, 0, 1)
+        fit(Image.fromarray(plane), image_format.size, image_format.resize, image_format.crop)
+        for plane in pixels.transpose(2, 0, 1)
     ]
     return np.broadcast_to(np.stack([np.asarray(plane) for plane in planes], axis=-1), image_format.shape)
 

@@ -27,6 +27,7 @@ class DataSettings(Section):
     image_size: Side | tuple[Side, Side] | None = Field(None, description="One side, or [height, width]")
     channels: Count | None = Field(None, description="Default: 1 if every image is grey, 3, or an array's own")
     resize: Literal["crop", "stretch", "pad"] | None = Field(None, description="Default: crop, or pad for detection")
+    crop: float = Field(1.0, ge=0.1, le=1, description="The central fraction of each side that is kept after resizing")
 
     val_fraction: Fraction | None = Field(None, description="Share held out if there is no validation split")
     test_fraction: Fraction | None = Field(None, description="Share held out if there is no test split")

@@ -26,6 +26,15 @@ def test_training_sees_exactly_what_load_image_gives(pets, load, contents, cloth
     assert np.allclose([dataset.mean, dataset.std], [pixels.mean((0, 1, 2)), pixels.std((0, 1, 2))])
 
 
+def test_crop_keeps_the_centre_of_the_resized_image_in_files_and_arrays(pets, load, contents, clothes, tmp_path):
+    dataset, files = load(pets, crop=0.875), list(pets.glob("*/*"))
+    centres = {(load_image(file, 32, 1, "crop")[2:30, 2:30].tobytes(), file.parent.name) for file in files}
+    assert contents(dataset) == centres
+    assert (load_image(files[0], **dataset.preprocessing).tobytes(), files[0].parent.name) in centres
+    np.savez(tmp_path / "pets.npz", x=clothes[0][:20], y=np.repeat(["cat", "dog"], 10))
+    assert contents(load(tmp_path / "pets.npz", crop=0.875)) == centres
+
+
 def test_one_odd_image_among_many_decides_size_and_channels(write, load):
     folder = write(*(f"{label}/{number:02}.png" for label in "ab" for number in range(50)))
     assert load(folder).shape == (1, 28, 28)

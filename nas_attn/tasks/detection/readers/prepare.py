@@ -34,6 +34,8 @@ def prepare_boxes(settings: DataSettings, *, progress: bool = True) -> Dataset:
     refuse_idle_settings(settings, ("encoding", "root", "format"))
     if settings.resize == "crop":
         raise UserError("data.resize: cropping would cut objects out of the test images; use pad or stretch")
+    if settings.crop < 1:
+        raise UserError("data.crop would cut objects out of the test images; remove it")
     defaults = {"image_size": DEFAULT_SIDE, "channels": 3, "resize": "pad"}
     settings = settings.model_copy(update={key: getattr(settings, key) or value for key, value in defaults.items()})
     try:

@@ -51,12 +51,18 @@ def search(study: StudyFile, out: Out = None, overrides: Overrides = None) -> No
 
 
 @app.command()
-def plan(study: StudyFile, overrides: Overrides = None) -> None:
+def plan(
+    study: StudyFile,
+    overrides: Overrides = None,
+    splits: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write each image's file, label, group and split.")
+    ] = None,
+) -> None:
     """Show a study's data, sites, space and expected time."""
     from nas_attn.driver.plan import plan as describe
     from nas_attn.study.loading import parse_overrides
 
-    print(describe(study, parse_overrides(overrides or ())))
+    print(describe(study, parse_overrides(overrides or ()), splits=splits))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 datasets/FINGERPRINT/   prepared data; appears and disappears by a rename
 sources/KEY.json        what one set of settings last gave, and the state its files were in
+sources/KEY.names       where each of those images came from
 leases/FINGERPRINT.*    one locked file for each user of a data set
 scratch/KEY/            work in progress, guarded by sources/KEY.lock
 """
@@ -66,6 +67,7 @@ class Record:
     stamp: str | None = None
     fingerprints: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    shareable_notes: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, key: str) -> "Record":
@@ -78,6 +80,10 @@ class Record:
         draft = area("sources") / f"{key}.draft"
         draft.write_text(json.dumps(asdict(self)))
         draft.replace(draft.with_suffix(".json"))
+
+
+def names_file(key: str) -> Path:
+    return area("sources") / f"{key}.names"
 
 
 @contextmanager
@@ -93,8 +99,9 @@ def workspace(key: str) -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def publish(built: Path, key: str, stamp: str | None, fingerprint: str, notes: list[str]) -> Lease:
+def publish(built: Path, names: Path, key: str, record: Record) -> Lease:
     """Move a finished folder into the cache as the newest version of `key`, and clear out what nobody needs."""
+    [fingerprint] = record.fingerprints
     folder = area("datasets") / fingerprint
     lease = Lease(folder)
     with _cache_lock():
@@ -103,7 +110,9 @@ def publish(built: Path, key: str, stamp: str | None, fingerprint: str, notes: l
         if not folder.exists():
             built.rename(folder)
         older = [name for name in Record.read(key).fingerprints if name != fingerprint]
-        Record(stamp, [fingerprint, *(name for name in older if folder.with_name(name).exists())], notes).write(key)
+        record.fingerprints += [name for name in older if folder.with_name(name).exists()]
+        names.replace(names_file(key))
+        record.write(key)
         _sweep(trash=built.parent)
     return lease
 
@@ -128,6 +137,9 @@ def _sweep(trash: Path) -> None:
             unwanted = folder.name in superseded or time.time() - folder.stat().st_mtime > UNUSED_SECONDS
             if unwanted and folder.name not in leased:
                 folder.rename(trash / folder.name)
+    for file in area("sources").glob("*.names"):
+        if not any((area("datasets") / name).exists() for name in Record.read(file.stem).fingerprints[:1]):
+            file.unlink(missing_ok=True)
     for scratch in area("scratch").iterdir():  # left by a process that was killed
         if scratch != trash:
             with suppress(Timeout), FileLock(area("sources") / f"{scratch.name}.lock", timeout=0):

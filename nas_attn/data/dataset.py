@@ -23,6 +23,9 @@ class Split:
 
     images: np.ndarray  # N×H×W×C, read-only and memory-mapped; uint8, or float32 for arrays that are not 8-bit
     labels: np.ndarray  # one row for each image, as its task defines them
+    # One integer for each image, shared by the images of a declared group and by copies. One numbering covers all
+    # three splits, so a number appears in two of them only where they leak.
+    groups: np.ndarray
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,26 +41,29 @@ class Dataset:
     mean: tuple[float, ...]  # per channel, of the training split, in stored units
     std: tuple[float, ...]
     fingerprint: str
-    notes: list[str]
+    notes: list[str]  # for the terminal: they name files and groups
+    shareable_notes: list[str]  # the same without those names
     mirror: bool  # whether the data set's standard recipe flips images
     resize: str
     levels: tuple[int, int]  # black and white in image files of more than 8 bits
     splits: dict[str, Split] = field(repr=False)
     _lease: Lease = field(repr=False)
     crop: float = 1.0
+    names_file: Path | None = None  # says where each image came from; see `split_table`
 
     @classmethod
-    def open(cls, folder: str | Path, notes: list[str] | None = None) -> Self:
-        """Sources with the same content share a folder, so `notes` can replace those of the first to be prepared."""
+    def open(cls, folder: str | Path, own: dict[str, Any] | None = None) -> Self:
+        """Sources with the same content share a folder, so `own` has the fields that depend on the source."""
         folder = Path(folder)
         lease = Lease(folder)
         manifest = json.loads((folder / MANIFEST).read_bytes())
         manifest |= {key: tuple(manifest[key]) for key in ("shape", "mean", "std", "levels")}
-        if notes is not None:
-            manifest["notes"] = notes
+        manifest |= own or {}
         splits = {
             name: Split(
-                np.load(array_path(folder, name, "images"), mmap_mode="r"), np.load(array_path(folder, name, "labels"))
+                np.load(array_path(folder, name, "images"), mmap_mode="r"),
+                np.load(array_path(folder, name, "labels")),
+                np.load(array_path(folder, name, "groups")),
             )
             for name in SPLITS
         }
@@ -71,4 +77,4 @@ class Dataset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling the memory maps would copy every image.
-        return self.open, (self.folder, self.notes)
+        return self.open, (self.folder, {key: getattr(self, key) for key in ("notes", "shareable_notes", "names_file")})

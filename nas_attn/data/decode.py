@@ -4,14 +4,17 @@ Exports copy this source, so it imports only Pillow, NumPy and the standard libr
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 FULL_16_BITS = (0, 65535)
+LOW_BYTES = "low bytes"
 
 
 def load_image(
@@ -36,7 +39,31 @@ def load_image(
 def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     # Given a name instead of a file, Pillow memory-maps it, which scrambles a rotated, uncompressed TIFF.
     with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
+        # Pillow keeps only the high byte of 16-bit colour. Told the opposite byte order, it gives the low one.
+        if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1]):
+            low = Image.open(file)
+            low.tile = [tile._replace(args=swap_bytes(tile.args)) for tile in low.tile]
+            low.load()
+            image.info[LOW_BYTES] = low.getchannel("G") if image.tile[0].args == "LA;16B" else low
         yield image
+
+
+def swap_bytes(arguments: Any) -> Any:
+    """A decoder's arguments, which start with a raw mode such as RGB;16B, for the other byte order."""
+    if not isinstance(arguments, str):
+        return swap_bytes(arguments[0]), *arguments[1:]
+    if arguments == "LA;16B":  # has no counterpart, but its four bytes can be read as four channels
+        return "RGBA"
+    is_big = arguments.endswith("B") or (arguments.endswith("N") and sys.byteorder == "big")
+    return arguments[:-1] + ("L" if is_big else "B")
+
+
+def deep_values(image: Image.Image) -> np.ndarray:
+    """The values of an image of more than 8 bits, as H×W or H×W×3."""
+    if LOW_BYTES not in image.info:
+        return np.asarray(image, np.float32)
+    high, low = (np.asarray(part.convert("RGB"), np.float32) for part in (image, image.info[LOW_BYTES]))
+    return 256 * high + low
 
 
 def preprocess(
@@ -50,15 +77,24 @@ def preprocess(
     # JPEG can decode at a fraction of its size, several times faster. Twice the target leaves room to antialias.
     image.draft(None, (round(2 * max(size) / crop),) * 2)
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode in DEEP_MODES:
+    if LOW_BYTES in image.info:
+        ImageOps.exif_transpose(image.info[LOW_BYTES], in_place=True)
+    image = flatten(image, levels).convert("L" if channels == 1 else "RGB")
+    return np.array(fit(image, size, resize, crop)).reshape(*size, channels)
+
+
+def flatten(image: Image.Image, levels: tuple[int, int]) -> Image.Image:
+    """The image in 8 bits, laid on white."""
+    if image.mode in DEEP_MODES or (LOW_BYTES in image.info and tuple(levels) != FULL_16_BITS):
         # Pillow's own conversion clips at 255 instead of scaling.
         black, white = levels
-        scaled = (np.nan_to_num(np.asarray(image, np.float32)) - black) * (255 / (white - black))
-        image = Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
-    elif image.has_transparency_data:
+        scaled = (np.nan_to_num(deep_values(image)).clip(black, white) - black) * (255 / (white - black))
+        deep, image = image, Image.fromarray(scaled.round().astype(np.uint8))
+        if deep.mode == "RGBA":
+            image.putalpha(deep.getchannel("A"))
+    if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
-    return np.array(fit(image, size, resize, crop)).reshape(*size, channels)
+    return image
 
 
 def fit(image: Image.Image, size: tuple[int, int], resize: str, crop: float = 1.0) -> Image.Image:

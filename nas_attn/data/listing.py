@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 from rich.progress import Progress
 
+from nas_attn.data.notes import Note
+
 TRAIN, VAL, TEST = range(3)
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), TRAIN),
@@ -37,8 +39,9 @@ class Listing:
     name: Callable[[int], str]  # how a note refers to an image
     groups: Sequence[str] | None = None  # "" for an image in no group
     classes: list[str] | None = None  # the source's own order, if it has one
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[Note | str] = field(default_factory=list)
     mirror: bool = False
+    look_for_copies: bool = True
     held_out: float = 0.15  # the default share of each split that has to be made
 
 
@@ -75,6 +78,12 @@ def words(name: str) -> list[str]:
 def split_named(name: str) -> int | None:
     """The split meant by a name such as `Validation` or `seg_train`."""
     return min((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), default=None)
+
+
+def split_in(names: Iterable[str]) -> int | None:
+    """The split that the first of some names, such as `val2017`, stands for."""
+    splits = (split_named(re.sub(r"\d+", " ", name)) for name in names)
+    return next((split for split in splits if split is not None), None)
 
 
 def printable(name: str) -> str:

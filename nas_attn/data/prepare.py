@@ -14,14 +14,17 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from nas_attn.data import cache
 from nas_attn.data.dataset import MANIFEST, SPLITS, Dataset, array_path
+from nas_attn.data.formats import ImageFormat
 from nas_attn.data.listing import Listing, Source
-from nas_attn.data.scan import ImageFormat, Scan, decode_all, scan_all
+from nas_attn.data.notes import Note, shareable
+from nas_attn.data.scan import Decoding, Scan, decode_all, scan_all
 from nas_attn.data.settings import FOR_SOME_SOURCES, DataSettings
+from nas_attn.data.split_table import save_names
 from nas_attn.data.splits import Selection
 from nas_attn.errors import UserError, counted, some
 
 # Raise this when the same source would be prepared differently, so that older entries are not reused.
-VERSION = 1
+VERSION = 2
 
 Select = Callable[[Listing, Scan, ImageFormat, DataSettings], Selection]
 CHUNK_BYTES = 1 << 20
@@ -38,9 +41,10 @@ def cached_or_built(source: Source, choose: Select, settings: DataSettings, prog
             if dataset := _cached(key, stamp):  # made by the process that we waited for
                 return dataset
             with _bars(progress) as bars:
-                manifest = build(source.read(scratch, bars), choose, settings, scratch / "built", bars)
-            _lease = cache.publish(scratch / "built", key, stamp, manifest["fingerprint"], manifest["notes"])
-            return Dataset.open(cache.area("datasets") / manifest["fingerprint"], manifest["notes"])
+                record = build(source.read(scratch, bars), choose, settings, scratch, bars)
+            record.stamp = stamp
+            _lease = cache.publish(scratch / "built", scratch / "names", key, record)
+            return _open(key, record)
     except OSError as error:
         raise UserError(
             f"{settings.source} could not be prepared in {cache.cache_root()}: {error}. "
@@ -68,10 +72,15 @@ def _stamp(files: list[str]) -> str:
 
 def _cached(key: str, stamp: str | None) -> Dataset | None:
     record = cache.Record.read(key)
-    if stamp is not None and record.stamp == stamp:
+    if stamp is not None and record.stamp == stamp and cache.names_file(key).exists():
         with suppress(OSError, ValueError, EOFError):  # removed or damaged: make it again
-            return Dataset.open(cache.area("datasets") / record.fingerprints[0], record.notes)
+            return _open(key, record)
     return None
+
+
+def _open(key: str, record: cache.Record) -> Dataset:
+    own = {"notes": record.notes, "shareable_notes": record.shareable_notes, "names_file": cache.names_file(key)}
+    return Dataset.open(cache.area("datasets") / record.fingerprints[0], own)
 
 
 def _bars(shown: bool) -> Progress:
@@ -80,17 +89,22 @@ def _bars(shown: bool) -> Progress:
     return Progress(*columns, console=console, disable=not shown, transient=console.is_terminal, redirect_stdout=False)
 
 
-def build(listing: Listing, select: Select, settings: DataSettings, folder: Path, progress: Progress) -> dict[str, Any]:
-    """Fill `folder` and return its manifest."""
-    spool = folder.with_name("spool")
+def build(listing: Listing, select: Select, settings: DataSettings, scratch: Path, progress: Progress) -> cache.Record:
+    """Write the folder `built` and the file `names` into `scratch`."""
+    folder, spool = scratch / "built", scratch / "spool"
     # Duplicates are found among all images, but a subset of a huge source should not need the disk for all of it.
     spool_all = settings.max_train is None
-    image_format, scan = scan_all(listing, settings, spool if spool_all else None, progress)
+    image_format, scan = scan_all(listing, settings, spool if spool_all else None, scratch / "thumbnails", progress)
+    splitting = progress.add_task("Finding copies", total=None)
     selection = select(listing, scan, image_format, settings)
+    progress.remove_task(splitting)
+    save_names(listing, selection, scratch, scratch / "names")
     records = selection.indices
     if not spool_all:
         wanted = np.sort(np.concatenate(list(records.values())))
-        if decode_all(listing.images, wanted.tolist(), image_format, spool, progress).failures:
+        if decode_all(
+            listing.images, wanted.tolist(), Decoding(settings.version, image_format, spool), progress
+        ).failures:
             raise UserError(f"{settings.source} changed while it was being read; run the command again")
         records = {name: np.searchsorted(wanted, indices) for name, indices in records.items()}
 
@@ -111,6 +125,7 @@ def build(listing: Listing, select: Select, settings: DataSettings, folder: Path
     folder.mkdir()
     for name in SPLITS:
         np.save(array_path(folder, name, "labels"), selection.labels[name])
+        np.save(array_path(folder, name, "groups"), selection.groups[name])
         fingerprint.update(selection.labels[name].tobytes())
         with array_path(folder, name, "images").open("wb") as out:
             shape = (len(records[name]), *image_format.shape)
@@ -124,14 +139,19 @@ def build(listing: Listing, select: Select, settings: DataSettings, folder: Path
                 progress.advance(task, len(chunk) // image_format.image_bytes)
             out.flush()
             os.fsync(out.fileno())  # after a power cut, a file of the right length could otherwise hold zeros
+    without_groups = fingerprint.hexdigest()[:20]
+    fingerprint.update(np.concatenate(list(selection.groups.values())).astype("<i8").tobytes())
+    notes = [*listing.notes, *_decoding_notes(listing, scan, image_format), *selection.notes]
+    record = cache.Record(None, [fingerprint.hexdigest()[:20]], list(map(str, notes)), list(map(shareable, notes)))
     manifest |= {
         "mean": moments.mean.tolist(),
         "std": moments.std.tolist(),
-        "fingerprint": fingerprint.hexdigest()[:20],
-        "notes": [*listing.notes, *_decoding_notes(listing, scan, image_format), *selection.notes],
+        "fingerprint": without_groups if settings.version == 1 else record.fingerprints[0],
+        "notes": record.notes,
+        "shareable_notes": record.shareable_notes,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
-    return manifest
+    return record
 
 
 def _read(spool: Path, records: np.ndarray, image_format: ImageFormat) -> Iterator[bytes]:
@@ -168,16 +188,22 @@ class Moments:
         return np.where(std > 1e-9 * np.abs(self.mean), std, 1.0)
 
 
-def _decoding_notes(listing: Listing, scan: Scan, image_format: ImageFormat) -> list[str]:
-    notes = []
+def _decoding_notes(listing: Listing, scan: Scan, image_format: ImageFormat) -> list[Note | str]:
+    notes: list[Note | str] = []
     if scan.failures:
         reasons = some((f"{listing.name(index)} ({why})" for index, why in scan.failures.items()), 30)
-        notes.append(f"Left out {counted(len(scan.failures), 'unreadable image')}: {reasons}.")
+        notes.append(Note(f"Left out {counted(len(scan.failures), 'unreadable image')}", reasons))
     if any(traits.levels for traits in scan.seen):
         notes.append(
             f"Images of more than 8 bits are scaled from {image_format.levels[0]}..{image_format.levels[1]} to 0..255. "
             "Arrays in an .npz file keep every level."
         )
+    if outliers := sum(count for traits, count in scan.seen.items() if traits.has_outliers):
+        notes.append(
+            f"Values far outside that range, which mark missing data, are clipped in {counted(outliers, 'image')}."
+        )
+    if animated := sum(count for traits, count in scan.seen.items() if traits.is_animated):
+        notes.append(f"Only the first frame or page is used of {counted(animated, 'file')} with several.")
     height, width = image_format.size
     aspect = height / width
     halved = sum(

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from nas_attn.analysis.confirmation import TYPICAL_DISAGREEMENT, smallest_effect
 from nas_attn.analysis.wording import amount, duration
+from nas_attn.data.split_table import check_replaceable, write_split_table
 from nas_attn.driver.setup import Setup, set_up
 from nas_attn.errors import UserError
 from nas_attn.guest import as_guest, threads
@@ -23,11 +25,22 @@ _REHEARSAL_MACS = 1.7e10
 
 
 @as_guest()
-def plan(study: StudySource, overrides: Mapping[str, Any] | None = None, progress: bool = True) -> str:
-    """The data, the sites, the size and cost range of the space, and the expected time, as text."""
-    with set_up(load_settings(study, overrides), study, progress) as setup:
+def plan(
+    study: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    progress: bool = True,
+    splits: str | Path | None = None,
+) -> str:
+    """The data, the sites, the size and cost range of the space, and the expected time, as text.
+
+    `splits` names a CSV file that gets each image's file, label, group and split.
+    """
+    settings = load_settings(study, overrides)
+    if splits is not None:
+        check_replaceable(Path(splits), settings.data)
+    with set_up(settings, study, progress) as setup:
         sections = {
-            "Data": _data(setup),
+            "Data": chain(_data(setup), _splits(setup, Path(splits)) if splits else ()),
             "Sites": _sites(setup),
             "Space": _space(setup),
             "Runs": _runs(setup),
@@ -51,6 +64,13 @@ def _data(setup: Setup) -> Iterator[str]:
         f"With any number of seeds, {images:,} test images can reveal a gain of about {effect:.1f} points or more "
         f"(if two networks always differ on {TYPICAL_DISAGREEMENT:.0%} of images)."
     )
+
+
+def _splits(setup: Setup, file: Path) -> Iterator[str]:
+    if write_split_table(setup.dataset, file):
+        yield f"Wrote {file}. As data.source, it keeps every image in its split."
+    else:
+        yield f"Wrote {file}. These images are not files, so it names their positions and cannot be a data.source."
 
 
 def _sites(setup: Setup) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import csv
 import itertools
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from PIL import Image
 
 from nas_attn.data.settings import DataSettings
+from nas_attn.data.split_table import write_split_table
 from nas_attn.tasks.classification.readers.named import SAMPLE_FILE
 from nas_attn.tasks.classification.readers.prepare import prepare
 
@@ -57,3 +59,14 @@ def contents():
         return {(x.tobytes(), dataset.classes[y]) for s in splits for x, y in zip(s.images, s.labels, strict=True)}
 
     return contents
+
+
+@pytest.fixture
+def rows_of(tmp_path):
+    """The rows that `plan --splits` writes for a data set, by each file's path from `tmp_path`."""
+
+    def rows_of(dataset):
+        write_split_table(dataset, tmp_path / "splits.csv")
+        return {row["file"]: row for row in csv.DictReader((tmp_path / "splits.csv").read_text("utf-8").splitlines())}
+
+    return rows_of

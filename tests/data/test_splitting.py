@@ -2,15 +2,20 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nas_attn.data.groups import link, numbered
+from nas_attn.data.holdout import hold_out, subset
 from nas_attn.data.listing import TEST, TRAIN, VAL
-from nas_attn.data.splits import hold_out, link, numbered, subset
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 FRACTIONS = {VAL: 0.2, TEST: 0.1}
 
 
-def split(labels, units, seed=0):
-    return hold_out(labels, units, np.full(len(labels), TRAIN), FRACTIONS, np.random.default_rng(seed))
+def lots(count, seed=0):
+    return np.random.default_rng(seed).random(count)
+
+
+def split(labels, units, seed=0, fractions=FRACTIONS):
+    return hold_out(labels, units, np.full(len(labels), TRAIN), fractions, lots(units.max() + 1, seed))
 
 
 @quick
@@ -45,13 +50,35 @@ def test_groups_of_mixed_size_and_class_stay_stratified_and_follow_the_seed():
     assert (splits != split(labels, units, seed=1)).mean() > 0.3
 
 
+@quick
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=150), st.integers(0, 99))
+def test_a_new_image_moves_at_most_one_other_at_each_boundary(labels, seed):
+    labels, units = np.array([0, 0, 0, *labels]), np.arange(len(labels) + 3)
+    assert (split(labels, units, seed)[:-1] != split(labels[:-1], units[:-1], seed)).sum() <= 2
+
+
+def test_a_new_image_moves_few_of_many_mixed_groups():
+    rng, moved = np.random.default_rng(0), []
+    for seed in range(30):
+        units = np.repeat(np.arange(101), [*rng.integers(1, 20, 100), 1])
+        labels = rng.integers(0, 3, len(units))
+        moved.append((split(labels, units, seed)[:-1] != split(labels[:-1], units[:-1], seed)).mean())
+    assert np.mean(moved) < 0.01
+
+
+def test_another_validation_fraction_leaves_the_test_split_alone():
+    labels, units = np.arange(200) % 3, np.arange(200)
+    small, large = (split(labels, units, fractions={VAL: share, TEST: 0.1}) for share in (0.1, 0.3))
+    assert np.array_equal(small == TEST, large == TEST) and (large[small == VAL] == VAL).all()
+
+
 def test_three_groups_make_three_splits():
     assert set(split(np.tile([0, 1], 15), np.repeat([0, 1, 2], 10))) == {TRAIN, VAL, TEST}
 
 
 def test_a_copy_of_a_test_image_never_becomes_a_validation_image():
     units, given = np.r_[np.arange(40), np.arange(20)], np.repeat([TRAIN, TEST], [40, 20])
-    splits = hold_out(np.zeros(60, int), units, given, {VAL: 0.25}, np.random.default_rng(0))
+    splits = hold_out(np.zeros(60, int), units, given, {VAL: 0.25}, lots(40))
     assert (splits[:20] == TRAIN).all()
     assert (splits == VAL).sum() == 10
 
@@ -60,7 +87,7 @@ def test_a_copy_of_a_test_image_never_becomes_a_validation_image():
 @given(st.lists(st.integers(1, 80), min_size=1, max_size=6), st.integers(6, 200))
 def test_subsets_are_stratified_and_nested(sizes, limit):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    chosen, larger = (subset(labels, count, np.random.default_rng(0)) for count in (limit, limit + 5))
+    chosen, larger = (subset(labels, count, lots(len(labels))) for count in (limit, limit + 5))
     assert len(chosen) == min(limit, len(labels))
     assert set(chosen) <= set(larger)
     counts = np.bincount(labels[chosen], minlength=len(sizes))

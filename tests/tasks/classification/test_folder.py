@@ -2,8 +2,10 @@ import os
 import shutil
 
 import pytest
+from PIL import Image
 
 from nas_attn.errors import UserError
+from tests.data.photographs import save
 
 
 def tree(*folders):
@@ -50,8 +52,42 @@ def test_an_unlabelled_test_folder_is_left_out(write, load):
     assert "test/0.png" in dataset.notes[0]
 
 
-def test_trains_are_a_class(write, load):
-    assert load(write(*tree("car", "train"))).classes == ["car", "train"]
+@pytest.mark.parametrize(
+    "names",
+    [["car", "train"], ["mask", "no_mask"], ["with_mask", "without_mask"], ["part1", "part2"], ["bottle", "label"]],
+)
+def test_classes_whose_names_could_mean_something_else(write, load, names):
+    assert load(write(*tree(*names))).classes == names
+
+
+@pytest.mark.parametrize(
+    ("photograph", "mask"),
+    [
+        ("{label}/scan ({number}).png", "{label}/scan ({number})_mask.png"),
+        ("{label}/{number}.png", "{label}/{number}_mask_1.png"),
+        ("{label}/img{number}.png", "{label}/mask{number}.png"),
+        ("{label}/{number}.png", "{label}/GroundTruth/{number}.png"),
+        ("{label}/images/{number}.png", "{label}/masks/{number}.png"),
+        ("images/{label}/{number}.png", "masks/{label}/{number}.png"),
+        ("{label}/{number}.bmp", "{label}/{number}.png"),
+    ],
+)
+def test_masks_are_left_out(pets, load, tmp_path, photograph, mask):
+    for file in pets.glob("*/*"):
+        image, names = Image.open(file), {"label": file.parent.name, "number": file.stem}
+        save(image, tmp_path / "set" / photograph.format(**names))
+        save(image.point(lambda value: 255 * (value > 40)), tmp_path / "set" / mask.format(**names))
+    dataset = load(tmp_path / "set")
+    assert dataset.fingerprint == load(pets).fingerprint
+    assert dataset.shareable_notes == ["Left out 20 segmentation masks."]
+
+
+def test_a_folder_called_images_is_no_class(write, load):
+    dataset = load(write(*tree("train2017/fox/images", "train2017/owl/images", "val2017/images")))
+    assert (dataset.classes, dataset.shareable_notes) == (
+        ["fox", "owl"],
+        ["Left out 5 images outside the class folders."],
+    )
 
 
 def test_one_class_spelt_differently_in_each_split(write, load):
@@ -77,6 +113,17 @@ def test_leaks_and_strangers_in_the_users_splits_are_named(write, load):
         (tree("cat"), "at least two classes"),
         (tree("train", "test"), "no class folders inside"),
         (tree("train/a", "train/b", "train_extra/a", "test/a"), "splits or classes"),
+        (tree("train2017", "val2017"), "no class folders inside"),
+        (tree("train2017", "val2017", "unlabeled2017"), "no class folders inside"),
+        (tree("train/images", "val/images"), "no class folders inside"),
+        (tree("fold1", "fold2"), "portions of the data"),
+        (tree("Fold 1/a", "Fold 1/b", "Fold 2/a", "Fold 2/b"), "portions of the data"),
+        (tree("patient1/a", "patient1/b", "patient2/a", "patient2/b"), "portions of the data"),
+        (tree("images", "masks"), "That is segmentation"),
+        (tree("train/images", "train/labels", "val/images", "val/labels"), "That is segmentation"),
+        (tree("train", "train_masks"), "That is segmentation"),
+        ([*tree("images"), "annotations/other.png"], "That is segmentation"),
+        (tree("train/a", "train/b", "val/x", "val/y"), "training has none of them"),
         (["a/1.png", "b/1.png"], "too few images"),
     ],
 )

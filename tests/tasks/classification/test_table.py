@@ -1,6 +1,7 @@
 import pytest
 
 from nas_attn.errors import UserError
+from nas_attn.tasks.classification.readers.labels import refuse_other_tasks
 
 ROWS = "".join(f"pets/{label}/{number}.png,{label}\n" for label in ("cat", "dog") for number in range(10))
 CLEAN = "path,label\n" + ROWS
@@ -117,3 +118,69 @@ def test_root_is_where_paths_start(read, pets, load):
 def test_unclear_tables_are_refused(read, text, settings, message):
     with pytest.raises(UserError, match=message):
         read(text, **settings)
+
+
+def table(header, cells):
+    return f"filename,{header}\n" + "".join(f"{row.split(',')[0]},{cells(n)}\n" for n, row in enumerate(ROWS.split()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table("dog,cat", lambda n: f"{int(n > 9)},{int(n < 10)}") + "Total,10,10\n",
+        table("cat,dog,age", lambda n: f"{float(n < 10)},{float(n > 9)},{n}"),
+        table("cat,dog,Unlabeled", lambda n: f"{n < 10},{n > 9},False"),
+        table("x,y,species", lambda n: f"{n},{n % 2},{'cat' if n < 10 else 'dog'}"),
+    ],
+    ids=["one-hot", "one-hot with more", "true and false", "coordinates"],
+)
+def test_labels_in_other_columns_read_like_the_folder(read, pets, load, text):
+    assert read(text).fingerprint == load(pets).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        (table("label", lambda n: n / 7), "regression"),
+        (table("age", lambda n: 20 + 3 * n), "regression"),
+        (table("x,y", lambda n: f"{n},{n % 2}"), "regression"),
+        (table("mask", lambda n: f"masks/{n}.png"), "segmentation"),
+        (table("cat,dog", lambda n: f"{int(n < 12)},{int(n > 9)}"), "multi-label"),
+        (table("labels", lambda n: ["cat", "dog", "cat dog"][n % 3]), "multi-label"),
+        (table("labels", lambda n: ["Mass", "Edema", "No Finding", "Edema|Mass"][n % 4]), "multi-label"),
+        (table("labels", lambda n: ["[1]", '"[1, 3]"'][n % 2]), "multi-label"),
+        (CLEAN + ROWS.replace(",cat", ",small"), "multi-label"),
+    ],
+    ids=range(9),
+)
+def test_other_tasks_are_refused_by_name(read, text, task):
+    with pytest.raises(UserError, match=f"That is {task}"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["0.5", "1.0", "1.5"],
+        ["apple", "apple pie", "cherry pie"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus"],
+        ["joker", *(f"{rank} of {suit}" for rank in "A23456" for suit in ("hearts", "spades", "clubs"))],
+        [f"{fruit}{state}" for fruit in ("fig", "plum", "pear") for state in ("", " rotten")],
+        [str(number) for number in range(1, 40)],
+    ],
+    ids=range(6),
+)
+def test_classes_that_only_look_like_another_task_pass(names):
+    refuse_other_tasks(names * 5, "the column", "target")
+
+
+def test_images_are_found_in_any_folder_below_root_if_their_names_are_unique(read, pets, load, write):
+    expected = load(pets).fingerprint
+    for file in list(pets.glob("*/*")):
+        file.rename(file.with_stem(file.parent.name + file.stem))
+    text = "image_id,label\n" + ROWS.replace("pets/", "").replace("/", "").replace(".png", "")
+    write("pets/masks/cat0.png")
+    assert read(text, root=str(pets)).fingerprint == expected
+    write("pets/more/cat0.png")
+    with pytest.raises(UserError, match="'cat0' could mean any of"):
+        read(text, root=str(pets))

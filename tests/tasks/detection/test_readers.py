@@ -7,10 +7,13 @@ import pytest
 from PIL import Image
 
 from nas_attn.data.settings import DataSettings
+from nas_attn.data.split_table import write_split_table
 from nas_attn.errors import UserError
 from nas_attn.tasks.classification.readers.prepare import prepare
 from nas_attn.tasks.detection import CROWD, DIFFICULT
+from nas_attn.tasks.detection.readers.keypoints import keypoint_numbers
 from nas_attn.tasks.detection.readers.prepare import prepare_boxes
+from tests.data.photographs import CHANGES, photograph
 from tests.tasks.detection.scenes import COLOURS, as_coco, as_voc, as_yolo, put, scenes, xml
 
 
@@ -178,6 +181,51 @@ def test_training_images_never_serve_for_validation(yolo):
     assert sum(sizes(dataset)) == 8 and says(dataset, "several splits") and "no" in dataset.classes
 
 
+@pytest.mark.parametrize(
+    ("points", "shape"), [("{x} {y} {x} {y}", "[2, 2]"), ("{x} {y} 2 0 0 0", "[2, 3]"), ("{x} {y} 2 0 0 0", None)]
+)
+def test_keypoints_leave_the_boxes_as_they_are(yolo, points, shape):
+    before = load(yolo).fingerprint
+    for file in yolo.rglob("*.txt"):
+        lines = [(line, *line.split()[1:3]) for line in file.read_text().splitlines()]
+        put(file, "\n".join(f"{line} {points.format(x=x, y=y)}" for line, x, y in lines))
+    put(yolo / "data.yaml", (yolo / "data.yaml").read_text() + f"\nkpt_shape: {shape}" * bool(shape))
+    assert load(yolo).fingerprint == before
+
+
+def test_lines_without_kpt_shape_are_judged_by_their_geometry():
+    assert keypoint_numbers([[0.7, 0.6, 0.1, 0.2, 0.68, 0.55, 0.72, 0.65]], "") == 4
+    assert keypoint_numbers([[0.4, 0.4, 0.6, 0.4, 0.6, 0.6, 0.4, 0.6]], "") == 0  # a turned box
+    assert keypoint_numbers([[0.1, 0.1, 0.9, 0.2, 0.5, 0.9]], "") == 0
+    with pytest.raises(UserError, match=r"kpt_shape: \[2, 2\]"):
+        keypoint_numbers([[0.5, 0.5, 0.6, 0.6, 0.45, 0.45, 0.55, 0.55]], "")
+
+
+@pytest.mark.parametrize(("folder", "entry"), [("valid", "val: ../valid/images"), ("test", "test: ../test/images")])
+def test_a_split_whose_path_leads_nowhere_is_not_replaced(yolo, folder, entry):
+    (yolo / folder).rename(yolo / f"{folder}_set")
+    with pytest.raises(UserError, match=f"no images at `{entry}`"):
+        load(yolo)
+
+
+def test_a_validation_path_on_another_disk_is_not_replaced(tmp_path):
+    yolo = as_yolo(tmp_path, scenes({"train": 9}))
+    assert says(load(yolo), "without images", "../valid/images")  # Roboflow writes that line in any case
+    put(yolo / "data.yaml", "train: train/images\nval: /mnt/absent/val\nnames: [red, green, blue]")
+    with pytest.raises(UserError, match="/mnt/absent/val"):
+        load(yolo)
+
+
+@pytest.mark.parametrize("saved_as", [as_voc, as_coco, as_yolo])
+def test_copies_share_a_split_and_the_table_of_splits_is_a_source(tmp_path, saved_as):
+    made = [each._replace(image=photograph(n // 2, (70, 70))) for n, each in enumerate(scenes({"train": 24}))]
+    made[1::2] = [each._replace(image=CHANGES["darker"](each.image)) for each in made[1::2]]
+    dataset = load(saved_as(tmp_path / "set", made))
+    assert [set(np.unique(split.groups, return_counts=True)[1]) for split in dataset.splits.values()] == [{2}] * 3
+    write_split_table(dataset, tmp_path / "splits.csv")
+    assert load(tmp_path / "splits.csv", seed=3).fingerprint == dataset.fingerprint
+
+
 def test_one_class_is_enough(yolo):
     for file in yolo.rglob("*.txt"):
         put(file, "0 0.5 0.5 0.2 0.2")
@@ -189,6 +237,7 @@ def test_mistakes(voc, yolo):
     for call, message in [
         (lambda: load(voc), "choose one with data.format"),
         (lambda: load(yolo, resize="crop"), "pad or stretch"),
+        (lambda: load(yolo, crop=0.9), "cut objects"),
         (lambda: load(yolo / "train/images"), "holds no known labels"),
         (lambda: load(yolo, group_column="patient"), "only to a CSV"),
         (lambda: prepare(DataSettings(source="voc2007")), "task: detection"),

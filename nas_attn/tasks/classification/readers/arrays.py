@@ -10,6 +10,7 @@ import numpy as np
 from nas_attn.data.listing import SPLIT_WORDS, TRAIN, Chain, Listing, Source, split_named, words
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError, some
+from nas_attn.tasks.classification.readers.labels import not_a_task, refuse_other_tasks
 
 ROLES = {
     **dict.fromkeys(("x", "image", "images", "imgs", "data"), "images"),
@@ -21,7 +22,14 @@ EXPECTED = "x_train and y_train, optionally with x_val, y_val, x_test and y_test
 
 
 def find(settings: DataSettings) -> Source:
-    return Source([settings.source], lambda scratch, _: read(Path(settings.source), settings.layout, scratch))
+    return Source([settings.source], lambda scratch, _: _checked(settings, scratch))
+
+
+def _checked(settings: DataSettings, scratch: Path) -> Listing:
+    listing = read(Path(settings.source), settings.layout, scratch)
+    if settings.version > 1 and not listing.classes:
+        refuse_other_tasks([listing.labels[index] for index in range(len(listing.splits))], settings.source)
+    return listing
 
 
 def read(path: Path, layout: str | None, scratch: Path) -> Listing:
@@ -114,14 +122,18 @@ def label_names(labels: np.ndarray, classes: list[str] | None, where: str) -> li
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
-        raise UserError(f"{where} has shape {labels.shape}; each image needs exactly one class")
+        is_binary = labels.dtype.kind in "SU" or np.isin(labels, (0, 1)).all()
+        task = "segmentation" if labels.ndim > 2 else "multi-label classification" if is_binary else "regression"
+        raise not_a_task(task, f"{where} has shape {labels.shape}")
     if labels.dtype.kind in "SU":
         names = (np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels).tolist()
         if classes and (strangers := set(names) - set(classes)):
             raise UserError(f"{where} has labels that are not among the classes: {some(sorted(strangers))}")
         return names
-    if labels.dtype.kind not in "buif" or not (np.isfinite(labels).all() and (labels % 1 == 0).all()):
+    if labels.dtype.kind not in "buif" or not np.isfinite(labels).all():
         raise UserError(f"{where} must hold whole numbers or class names, with none missing")
+    if (labels % 1).any():
+        raise not_a_task("regression", f"{where} holds measurements", "Classes are whole numbers or names.")
     numbers = labels.astype(np.int64).tolist()
     if classes and numbers and not 0 <= min(numbers) <= max(numbers) < len(classes):
         raise UserError(f"{where} has labels outside 0..{len(classes) - 1}, the positions in its list of classes")

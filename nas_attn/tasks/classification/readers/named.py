@@ -39,7 +39,7 @@ def find(settings: DataSettings) -> Source:
     if name == SAMPLE:
         if settings.root:
             raise UserError(f"{SAMPLE} is inside the package; remove data.root, or use the source fashion-mnist")
-        return Source([str(SAMPLE_FILE)], lambda scratch, _: arrays.read(SAMPLE_FILE, None, scratch))
+        return Source([str(SAMPLE_FILE)], _read_sample)
     named = NAMED[name]
     if settings.root is None:
         return Source([], partial(_download_and_read, name))
@@ -53,12 +53,17 @@ def find(settings: DataSettings) -> Source:
         if all((place / file).is_file() for file in named.files):
             return Source([str(place / file) for file in named.files], partial(_unpack_and_read, name, place))
     if root.is_dir() and {TRAIN, TEST} <= {split_named(child.name) for child in root.iterdir() if child.is_dir()}:
-        listing, watched = folder.read(str(root))
-        return Source(watched, lambda *_: _as_named(name, root, listing))
+        found = folder.find(settings.model_copy(update={"source": str(root)}))
+        return Source(found.watched, lambda *arguments: _as_named(name, root, found.read(*arguments)))
     raise UserError(
         f"data.root: {root} does not hold {name}. Put there {', '.join(named.files)}, or the unpacked folder "
         f"{named.unpacked}, or train and test folders of class folders. Without data.root, it is downloaded."
     )
+
+
+def _read_sample(scratch: Path, _: Progress) -> Listing:
+    """Its splits are fixed and it is there to start quickly, so it is not searched for copies."""
+    return replace(arrays.read(SAMPLE_FILE, None, scratch), look_for_copies=False)
 
 
 def archives(name: str) -> list[Archive]:

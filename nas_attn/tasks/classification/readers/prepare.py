@@ -7,12 +7,14 @@ import numpy as np
 
 from nas_attn.data.classes import number_classes
 from nas_attn.data.dataset import SPLITS, Dataset
-from nas_attn.data.listing import TEST, VAL, Listing, Source
+from nas_attn.data.formats import ImageFormat
+from nas_attn.data.leaks import gaps
+from nas_attn.data.listing import TEST, TRAIN, VAL, Listing, Source
 from nas_attn.data.prepare import cached_or_built, refuse_idle_settings
-from nas_attn.data.scan import ImageFormat, Scan
+from nas_attn.data.scan import Scan
 from nas_attn.data.settings import DataSettings
-from nas_attn.data.splits import Selection, divide, gaps
-from nas_attn.errors import UserError, unknown
+from nas_attn.data.splits import Selection, divide
+from nas_attn.errors import UserError, some, unknown
 from nas_attn.tasks import named_datasets
 from nas_attn.tasks.classification import DATASETS
 from nas_attn.usercode import is_reference
@@ -72,7 +74,20 @@ def select(listing: Listing, scan: Scan, image_format: ImageFormat, settings: Da
             f"every readable image of {settings.source} is of the class {classes[labels[0]]!r}. "
             "A classifier needs at least two classes."
         )
+    if settings.version > 1:
+        _refuse_strange_labels([classes[label] for label in labels.tolist()], own_splits, settings)
     selection = divide(listing, scan, settings, readable, classes, labels)
     sizes = np.stack([np.bincount(selection.labels[name], minlength=len(classes)) for name in SPLITS])
     selection.notes += gaps(classes, sizes, "image", made={VAL, TEST}.difference(own_splits))
     return selection
+
+
+def _refuse_strange_labels(labels: list[str], splits: list[int], settings: DataSettings) -> None:
+    found = set(zip(splits, labels, strict=True))
+    train, *held_out = ({label for own, label in found if own == split} for split in (TRAIN, VAL, TEST))
+    for name, classes in zip(SPLITS[1:], held_out, strict=True):
+        if train and classes and classes.isdisjoint(train):
+            raise UserError(
+                f"the {name} split of {settings.source} has the classes {some(sorted(classes), 5)}, and training has "
+                f"none of them: {some(sorted(train), 5)}. Name them alike, or remove that split to have one made."
+            )

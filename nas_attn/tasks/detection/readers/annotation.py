@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from nas_attn.data.listing import is_image, printable, split_named, walk
+from nas_attn.data.listing import is_image, printable, split_in, walk
+from nas_attn.data.notes import Note
 from nas_attn.errors import counted, some
 from nas_attn.tasks.detection import ORDINARY
 
@@ -31,6 +32,7 @@ class Annotation:
     size: tuple[float, float] | None = None  # the image's height and width, if the label states them
     relative: bool = False  # whether the corners are fractions of the image
     split: int | None = None
+    group: str = ""
 
 
 @dataclass
@@ -48,9 +50,9 @@ class Tally:
         self.add("Left out {} whose labels cannot be read", "image", f"{shown(file)} ({str(reason)[:120]})")
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return [
-            f"{sentence.format(counted(len(cases), noun))}: {some(dict.fromkeys(cases), 5)}."
+            Note(sentence.format(counted(len(cases), noun)), some(dict.fromkeys(cases), 5))
             for (sentence, noun), cases in self._cases.items()
         ]
 
@@ -98,10 +100,9 @@ class Tree:
         return found[0] if len(found) == 1 else None
 
 
-def split_in(names: Parts) -> int | None:
-    """The split that the outermost of some names, such as `val2017`, stands for."""
-    splits = (split_named(re.sub(r"\d+", " ", name)) for name in names)
-    return next((split for split in splits if split is not None), None)
+def is_container(folder: str) -> bool:
+    """Whether a folder's name says only that it holds images or labels."""
+    return _folded(folder) in _CONTAINERS
 
 
 def parts_of(path: object) -> Parts:

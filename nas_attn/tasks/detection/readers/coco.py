@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from nas_attn.data.listing import split_in
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError
 from nas_attn.tasks.detection import CROWD, DIFFICULT, ORDINARY
-from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Parts, Tally, Tree, parts_of, shown, split_in
+from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Parts, Tally, Tree, parts_of, shown
 
 _PEEK_BYTES = 1 << 20
 

@@ -13,25 +13,29 @@ from rich.progress import Progress
 from nas_attn.data.cache import cache_root
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.download import Archive, fetch
-from nas_attn.data.listing import SPLIT_WORDS, TRAIN, VAL, Listing, Source
+from nas_attn.data.listing import SPLIT_WORDS, TEST, TRAIN, VAL, Listing, Source, split_in
 from nas_attn.data.prepare import cached_or_built, refuse_idle_settings
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError, some
 from nas_attn.section import as_list
 from nas_attn.tasks.detection import VOC2007
-from nas_attn.tasks.detection.readers import coco, voc, yolo
-from nas_attn.tasks.detection.readers.annotation import Annotation, Parts, Tally, Tree, parts_of, shown, split_in
+from nas_attn.tasks.detection.readers import coco, table, voc, yolo
+from nas_attn.tasks.detection.readers.annotation import Annotation, Parts, Tally, Tree, parts_of, shown
 from nas_attn.tasks.detection.readers.selection import select_boxes
 from nas_attn.tasks.detection.readers.yolo import description, lines_of
 
 DEFAULT_SIDE = 416
 FORMATS: dict[str, ModuleType] = {"voc": voc, "coco": coco, "yolo": yolo}
 _VOC_ARCHIVES = ("VOCtrainval_06-Nov-2007.tar", "VOCtest_06-Nov-2007.tar")
-_EXPECTED = "a folder of images with Pascal VOC XML, COCO JSON or YOLO text files, a COCO .json file or a data.yaml"
+_EXPECTED = (
+    "a folder of images with Pascal VOC XML, COCO JSON or YOLO text files, a COCO .json file, a data.yaml, "
+    "or a CSV file of splits"
+)
 
 
 def prepare_boxes(settings: DataSettings, *, progress: bool = True) -> Dataset:
-    refuse_idle_settings(settings, ("encoding", "root", "format"))
+    columns = ("path_column", "split_column", "group_column") if table.is_table(settings) else ()
+    refuse_idle_settings(settings, ("encoding", "root", "format", *columns))
     if settings.resize == "crop":
         raise UserError("data.resize: cropping would cut objects out of the test images; use pad or stretch")
     if settings.crop < 1:
@@ -46,8 +50,11 @@ def prepare_boxes(settings: DataSettings, *, progress: bool = True) -> Dataset:
 
 
 def _find(settings: DataSettings) -> Source:
-    path = Path(settings.source)
-    if path.is_dir():
+    path, rows = Path(settings.source), None
+    if table.is_table(settings):
+        rows = table.read(settings)
+        tree, file = Tree(table.folder_of(rows, settings)), None
+    elif path.is_dir():
         if settings.root:
             raise UserError("data.root applies only if data.source is a file; name the folder that holds everything")
         tree, file = Tree(path), None
@@ -60,10 +67,12 @@ def _find(settings: DataSettings) -> Source:
     else:
         raise UserError(f"data.source: for detection, {path} must be {_EXPECTED}")
     watched = [str(path), *(str(tree.path(parts)) for parts in tree.files)]
-    return Source(watched, lambda *_: _read(tree, settings, file))
+    return Source(watched, lambda *_: _read(tree, settings, file, rows))
 
 
-def _read(tree: Tree, settings: DataSettings, only: Path | None = None) -> Listing:
+def _read(
+    tree: Tree, settings: DataSettings, only: Path | None = None, rows: dict[str, table.Row] | None = None
+) -> Listing:
     tally = Tally()
     reader, files = (coco, [(str(only),)]) if only else _format(tree, settings)
     annotations = reader.read(tree, files, settings, tally)
@@ -80,14 +89,15 @@ def _read(tree: Tree, settings: DataSettings, only: Path | None = None) -> Listi
     for image in tree.images:
         if image not in labelled:
             tally.add("Left out {} without usable labels", "image", shown(image))
-    annotations = assign(annotations, tree, settings, tally)
+    annotations = table.assign(annotations, tree, rows, tally) if rows else assign(annotations, tree, settings, tally)
     if not annotations:
-        raise UserError(" ".join([f"no image in {tree.root} has usable labels.", *tally.notes]))
+        raise UserError(" ".join([f"no image in {tree.root} has usable labels.", *map(str, tally.notes)]))
     return Listing(
         [str(tree.path(each.image)) for each in annotations],
         annotations,
         [each.split or TRAIN for each in annotations],
         lambda index: shown(annotations[index].image),
+        [each.group for each in annotations] if rows else None,
         notes=tally.notes,
     )
 
@@ -150,7 +160,7 @@ def _read_voc(tree: Tree, settings: DataSettings) -> Listing:
 def assign(annotations: list[Annotation], tree: Tree, settings: DataSettings, tally: Tally) -> list[Annotation]:
     """The annotations that belong to a split, each with its split set."""
     members: dict[Parts, set[str]] = defaultdict(set)
-    for word, images in list(_described(tree, settings)) or _lists(tree, settings):
+    for word, images in _described(tree, settings, tally) or _lists(tree, settings):
         for image in images:
             members[image].add(word)
     lists_training = any(SPLIT_WORDS[word] == TRAIN for words in members.values() for word in words)
@@ -190,17 +200,29 @@ def _listed(tree: Tree, file: Parts, settings: DataSettings) -> list[Parts]:
     return images
 
 
-def _described(tree: Tree, settings: DataSettings) -> Iterator[tuple[str, list[Parts]]]:
-    for word, entries in description(tree, settings).items():
-        for entry in as_list(entries) if word in SPLIT_WORDS else ():
-            if isinstance(entry, str) and entry not in ("", "null", "~"):
-                images = _at(tree, parts_of(entry), settings)
-                # Exports name a test folder even if they have none.
-                if not images and SPLIT_WORDS[word] == TRAIN:
-                    raise UserError(
-                        f"there are no images at `{word}: {entry}` in {tree.root}; data.root sets that folder"
-                    )
-                yield word, images
+def _described(tree: Tree, settings: DataSettings, tally: Tally) -> list[tuple[str, list[Parts]]]:
+    found = [
+        (word, entry, _at(tree, parts_of(entry), settings))
+        for word, entries in description(tree, settings).items()
+        for entry in (as_list(entries) if word in SPLIT_WORDS else ())
+        if isinstance(entry, str) and entry not in ("", "null", "~")
+    ]
+    has_unlisted = bool(set(tree.images).difference(*(images for *_, images in found)))
+    for word, entry in ((word, entry) for word, entry, images in found if not images):
+        split = SPLIT_WORDS[word]
+        # Exports name a test folder, and Roboflow's a validation folder, even if they have none.
+        if split == TEST:
+            is_mistake = has_unlisted and any(split_in(image[:-1]) == TEST for image in tree.images)
+        else:
+            is_mistake = has_unlisted or entry != "../valid/images"
+        if split == TRAIN or (is_mistake and settings.version > 1):
+            remove = ", remove it to have that split made" * (split != TRAIN)
+            raise UserError(
+                f"there are no images at `{word}: {entry}` in {tree.root}. Correct that line{remove}, "
+                "or set data.root to the folder where it starts."
+            )
+        tally.add("The description names {} without images", "path", f"{word}: {entry}")
+    return [(word, images) for word, _, images in found]
 
 
 def _at(tree: Tree, path: Parts, settings: DataSettings) -> list[Parts]:

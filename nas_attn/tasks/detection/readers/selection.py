@@ -6,10 +6,12 @@ import numpy as np
 
 from nas_attn.data.classes import number_classes
 from nas_attn.data.decode import window
+from nas_attn.data.formats import ImageFormat
+from nas_attn.data.leaks import gaps
 from nas_attn.data.listing import TEST, VAL, Listing
-from nas_attn.data.scan import ImageFormat, Scan
+from nas_attn.data.scan import Scan
 from nas_attn.data.settings import DataSettings
-from nas_attn.data.splits import Selection, divide, gaps
+from nas_attn.data.splits import Selection, divide
 from nas_attn.errors import UserError
 from nas_attn.tasks.detection import CROWD, ORDINARY, PADDING
 from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Tally, shown
@@ -23,7 +25,9 @@ def select_boxes(listing: Listing, scan: Scan, image_format: ImageFormat, settin
     cleaned = {index: _clean(listing.labels[index], size, tally) for index, size in scan.sizes.items()}
     boxes = {index: each for index, each in cleaned.items() if each is not None}
     if not any(boxes.values()):
-        raise UserError(" ".join([f"{settings.source} has no usable boxes.", *listing.notes, *tally.notes]))
+        raise UserError(
+            " ".join([f"{settings.source} has no usable boxes.", *map(str, [*listing.notes, *tally.notes])])
+        )
     owners = [listing.splits[index] for index, each in boxes.items() for _ in each]
     classes, numbers = number_classes([box.name for each in boxes.values() for box in each], owners, None, settings)
     by_image = np.split(numbers, np.cumsum([len(each) for each in boxes.values()])[:-1])

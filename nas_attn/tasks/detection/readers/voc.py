@@ -2,9 +2,10 @@
 
 from xml.etree import ElementTree
 
+from nas_attn.data.listing import split_in
 from nas_attn.data.settings import DataSettings
 from nas_attn.tasks.detection import DIFFICULT, ORDINARY
-from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Parts, Tally, Tree, parts_of, shown, split_in
+from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Parts, Tally, Tree, parts_of, shown
 
 
 def label_files(tree: Tree) -> list[Parts]:

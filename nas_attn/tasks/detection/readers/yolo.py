@@ -1,18 +1,21 @@
 """YOLO: one text file for each image, with a line for each box, in fractions of the image."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from nas_attn.data.listing import SPLIT_WORDS
+from nas_attn.data.listing import SPLIT_WORDS, split_in
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError, some
-from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Parts, Tally, Tree, shown, split_in
+from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Parts, Tally, Tree, shown
+from nas_attn.tasks.detection.readers.keypoints import keypoint_numbers
 
 _NAME_LISTS = ("classes.txt", "labels.txt", ".names", "_darknet.labels")
 _MOST_YAML_BYTES = 1 << 20
 _LARGEST_FRACTION = 2
+_FILES_LOOKED_AT = 200
 
 
 def label_files(tree: Tree) -> list[Parts]:
@@ -29,13 +32,16 @@ def label_files(tree: Tree) -> list[Parts]:
 
 def read(tree: Tree, files: list[Parts], settings: DataSettings, tally: Tally) -> list[Annotation]:
     names = _names(tree, settings)
+    keypoints = _keypoint_numbers(tree, files, settings) if settings.version > 1 else 0
     annotations, labelled = [], set()
     for file in files:
         if image := tree.image_for(file, tally, split=split_in(file[:-1])):
             labelled.add(image)
             try:
-                boxes = [_box(line, names) for line in lines_of(tree.path(file), settings)]
+                boxes = [_box(line, names, keypoints) for line in lines_of(tree.path(file), settings)]
                 annotations.append(Annotation(image, boxes, relative=True))
+                if keypoints and boxes:
+                    tally.add("Used the boxes and ignored the keypoints of {}", "image", shown(image))
             except (OSError, ValueError) as error:
                 tally.unreadable(file, error)
     # In this format an image needs no file to say that it is empty, but a folder without any was never labelled.
@@ -97,20 +103,41 @@ def _names(tree: Tree, settings: DataSettings) -> dict[str, str] | None:
     return names
 
 
-def _box(line: str, names: dict[str, str] | None) -> Box:
+def _keypoint_numbers(tree: Tree, files: list[Parts], settings: DataSettings) -> int:
+    """How many numbers follow the box in each line of a pose data set, or 0."""
+    if shape := description(tree, settings).get("kpt_shape"):
+        if not (isinstance(shape, list) and len(shape) == 2 and all(str(each).isdecimal() for each in shape)):
+            raise UserError(f"the description of {settings.source} must give kpt_shape as two numbers, as in [17, 3]")
+        return int(shape[0]) * int(shape[1])
+    rows = []
+    for file in files[:: max(1, len(files) // _FILES_LOOKED_AT)]:
+        with suppress(OSError, ValueError):  # named when it is read
+            rows += [_numbers(line)[1:] for line in lines_of(tree.path(file), settings)]
+    return keypoint_numbers(rows, settings.source)
+
+
+def _numbers(line: str) -> list[float]:
     fields = [field.strip(",") for field in line.replace(";", " ").split()]
     # Between spaces, a comma is a decimal mark.
     fields = line.split(",") if len(fields) == 1 else [field.replace(",", ".") for field in fields]
-    index, *numbers = map(float, fields)
+    return list(map(float, fields))
+
+
+def _box(line: str, names: dict[str, str] | None, keypoints: int) -> Box:
+    index, *numbers = _numbers(line)
+    if keypoints and len(numbers) > 5:
+        if len(numbers) - keypoints not in (4, 5):
+            raise ValueError(f"a line has {len(numbers) - 4} numbers for its keypoints instead of {keypoints}")
+        numbers = numbers[:4]
     if len(numbers) in (4, 5):  # a fifth is a detector's confidence
         x, y, width, height = numbers = numbers[:4]
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     elif len(numbers) >= 6 and len(numbers) % 2 == 0:  # an outline
         corners = min(numbers[::2]), min(numbers[1::2]), max(numbers[::2]), max(numbers[1::2])
     else:
-        raise ValueError(f"a line has {len(fields)} numbers instead of class, x, y, width and height")
+        raise ValueError(f"a line has {len(numbers) + 1} numbers instead of class, x, y, width and height")
     if max(numbers) > _LARGEST_FRACTION:
         raise ValueError("its numbers are not fractions of the image's width and height")
     if index < 0 or not index.is_integer() or (names and str(int(index)) not in names):
-        raise ValueError(f"class {fields[0]} is not among the classes")
+        raise ValueError(f"class {index:g} is not among the classes")
     return Box(names[str(int(index))] if names else str(int(index)), corners)

@@ -38,7 +38,12 @@ class Setup:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.dataset.notes, *self.space.exclusions()]
+        """For the terminal. Those about the data may name files and groups."""
+        return [*self.dataset.notes, *self.network_notes]
+
+    @property
+    def network_notes(self) -> list[str]:
+        notes = [*self.space.exclusions()]
         if uncounted := sorted(self.space.catalog.uncounted):
             notes.append(f"Costs leave out these operations, which have no counting rule: {', '.join(uncounted)}")
         if self.settings.model.fine_tunes and self.space.catalog.factory.normalisation() is None:
@@ -111,7 +116,7 @@ def open_ledger(setup: Setup, folder: Path, command: Command, train_on: str = "t
         command=command,
         identity=same,
         versions=versions(),
-        notes=setup.notes,
+        notes=[*dataset.shareable_notes, *setup.network_notes],
         rungs=rungs(settings.training.epochs) if stops_early else [],
         train_on=train_on,
         trials=settings.search.most_trials if command == "search" else None,

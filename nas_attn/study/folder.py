@@ -30,6 +30,8 @@ def read_history(folder: Path) -> History:
             fields = json.loads(line)
             if fields.get("format", FORMAT) > FORMAT:
                 raise UserError(f"{folder} has format {fields['format']}; upgrade nas_attn, which reads up to {FORMAT}")
+            if fields["kind"] == "study":  # one that records no version of its data began with the first
+                fields["settings"]["data"].setdefault("version", 1)
             history.apply(_RECORD.validate_python(fields))
         except UserError:
             raise

@@ -96,7 +96,7 @@ def test_a_strided_replacement_has_only_the_gate_figure():
 @pytest.mark.parametrize(("channels", "dtype", "count"), [(3, np.uint8, 20), (5, np.float32, 3), (1, np.uint8, 1)])
 def test_describing_leaves_the_model_as_it_was(channels, dtype, count):
     images = np.random.default_rng(0).uniform(0, 255, (count, 12, 10, channels)).astype(dtype)
-    split = Split(images, np.arange(count) // 8)
+    split = Split(images, np.arange(count) // 8, np.arange(count))
     dataset = SimpleNamespace(splits={"val": split}, shape=(channels, 12, 10))
     data = Data(dataset, [128.0] * channels, [64.0] * channels, torch.device("cpu"))
     model = insert(small_network(channels), {"4": "cbam"}, torch.zeros(1, channels, 12, 10)).train()

@@ -1,5 +1,6 @@
 """The base class of every section of a settings file."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
@@ -11,7 +12,7 @@ from nas_attn.errors import UserError, unknown
 class Section(BaseModel):
     """Immutable settings. Letter case does not matter, an empty value is the default, and a misspelt key is refused."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -50,6 +51,15 @@ def _spelt(value: Any, words: dict[str, str]) -> Any:
 def as_list(value: Any) -> Any:
     """People write one value without brackets."""
     return value if isinstance(value, list | tuple) else [value]
+
+
+def as_number(value: Any) -> Any:
+    """People put quotes around numbers. Any other value is returned as it is."""
+    if isinstance(value, list):
+        return list(map(as_number, value))
+    if not isinstance(value, str) or not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value.strip()):
+        return value
+    return int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
 
 
 def explain(error: ValidationError) -> str:

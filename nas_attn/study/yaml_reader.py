@@ -6,11 +6,14 @@ from typing import Any
 
 import yaml
 
+from nas_attn import usercode
 from nas_attn.errors import UserError
+from nas_attn.section import as_list, as_number
 
 MOST_BYTES = 2**20
 MOST_VALUES = 100_000
 DEEPEST = 20
+_DATA_TEXT = re.compile(r"source|root|\w+[-_]column")
 
 
 class _Loader(yaml.SafeLoader):
@@ -40,8 +43,28 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return node
 
+    def compose_document(self) -> Any:
+        document = super().compose_document()
+        for key, value in _entries(document):
+            named = [inner for name, inner in _entries(value) if key == "data" and _DATA_TEXT.fullmatch(name)]
+            # 2024.10, 007 and `no` are names as they stand.
+            for node in [value] * (key in ("name", "data")) + named:
+                if isinstance(node, yaml.ScalarNode) and node.tag.endswith((":int", ":float", ":bool")):
+                    node.tag = "tag:yaml.org,2002:str"
+        return document
 
-# YAML 1.1 reads 1e-3 as text and 1:30 as ninety.
+    def construct_yaml_int(self, node: Any) -> int:
+        text = node.value.replace("_", "")
+        return int(text) if text.lstrip("+-").isdecimal() else super().construct_yaml_int(node)
+
+
+def _entries(node: Any) -> list[tuple[str, Any]]:
+    return [(str(key.value).lower(), value) for key, value in node.value] if isinstance(node, yaml.MappingNode) else []
+
+
+# YAML 1.1 reads 010 as eight, 08 and 1e-3 as text, and 1:30 as ninety.
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^[-+]?\d+$"), "-+0")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 _Loader.yaml_implicit_resolvers = {
     first: [("tag:yaml.org,2002:str", re.compile(r"^\d+(:\d+)+$|^\d{4}-\d\d-\d\d")), *resolvers]
@@ -62,6 +85,18 @@ def parse(text: str | bytes, origin: object) -> Any:
                 "it is not UTF-8 text; save it as UTF-8" if isinstance(error, yaml.reader.ReaderError) else str(error)
             )
         raise UserError(f"{origin} cannot be read: {problem}") from error
+
+
+def unquote_knobs(study: dict[str, Any]) -> None:
+    """Make numbers of the backbone's quoted knobs. A user's own function may want text, so its signature decides."""
+    model = study.get("model")
+    if not isinstance(model, dict) or not isinstance(model.get("name"), str) or usercode.is_reference(model["name"]):
+        return
+    owners = [each for each in (study.get("space"), *as_list(study.get("candidates"))) if isinstance(each, dict)]
+    backbones = [knobs for owner in owners for key, knobs in owner.items() if str(key).lower() == "backbone"]
+    for knobs in model, *backbones:
+        if isinstance(knobs, dict):
+            knobs |= {key: as_number(value) for key, value in knobs.items()}
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

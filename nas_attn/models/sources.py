@@ -16,6 +16,7 @@ from nas_attn.errors import UserError, unknown
 from nas_attn.models import mobilenet, resnet, upanet
 from nas_attn.models.fitting import Shape
 from nas_attn.models.insertion import seeded
+from nas_attn.section import as_number
 
 Arguments = dict[str, Any]
 Normalisation = tuple[list[float], list[float]]
@@ -154,6 +155,8 @@ class Function(ModelSource):
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             for knob in (knob for knob in knobs if knob not in parameters):
                 raise unknown(f"key or knob of {self.name}:", knob, [*self.knob_defaults(), "pretrained", "checkpoint"])
+        numeric = {name for name, each in parameters.items() if {type(each.default), each.annotation} & {int, float}}
+        knobs = {name: as_number(value) if name in numeric else value for name, value in knobs.items()}
         return {key: fact for key, fact in _facts(shape, classes).items() if key in parameters} | knobs
 
     def _build(self, arguments: Arguments, pretrained: bool) -> Any:

@@ -12,7 +12,7 @@ from nas_attn.errors import UserError, unknown
 from nas_attn.section import as_list, explain
 from nas_attn.study.identity import continued
 from nas_attn.study.settings import Settings
-from nas_attn.study.yaml_reader import parse, read_mapping
+from nas_attn.study.yaml_reader import parse, read_mapping, unquote_knobs
 from nas_attn.tasks import named_datasets
 from nas_attn.training.recipe import CODE_KEYS
 
@@ -42,6 +42,7 @@ def load_settings(
         for key, value in (overrides or {}).items():
             _override(raw, key, value)
             _anchor(raw, Path.cwd())
+        unquote_knobs(raw)
         settings = Settings.model_validate(raw)
         return continued(settings, recorded) if recorded else settings
     except ValidationError as error:

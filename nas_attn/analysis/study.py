@@ -88,6 +88,9 @@ class Study:
         table = self._results[(self._results["runs"] > 0) & self._results["feasible"]]
         if among is not None:
             table = table[table["id"].isin(among)]
+        if self.history.study.command == "train" and self.history.runs:  # the folder may hold earlier trainings
+            asked = self.history.study.network or list(self.history.runs.values())[-1].id
+            table = table[table["id"] == asked]
         if table.empty:
             return None
         table = table.assign(guess=table["estimate"].fillna(table["accuracy"]))

@@ -58,7 +58,10 @@ def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
     table = limits.admit(eligible if rule in RULES else _named(table, rule))
     if rule == "recommended":
         recommendation = study.recommendation(among=list(table["id"]))
-        assert recommendation
+        if recommendation is None:
+            raise UserError(
+                "the network that was trained last is unfinished or beyond the limits; name one with --pick"
+            )
         table = table[table["id"] == recommendation.id]
         remarks = [_recommendation_remark(study, recommendation.conclusive)]
     elif rule == "front":

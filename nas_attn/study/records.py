@@ -40,6 +40,8 @@ class StudyRecord:
     rungs: list[int] = field(default_factory=list)
     train_on: str = "train"
     trials: int | None = None
+    network: str | None = None
+    """The id of the architecture that `train` was asked for."""
     format: int = FORMAT
     kind: Literal["study"] = "study"
 

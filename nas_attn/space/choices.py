@@ -65,11 +65,13 @@ def site_groups(layout: Layout, where: Where) -> dict[str, list[Site]]:
 
 def check_stages(layouts: Sequence[Layout], where: Where) -> None:
     stages = list(dict.fromkeys(site.stage for layout in layouts for site in layout.sites))
-    for stage in where.stages or ():
+    # A space that is meant for any detector also serves one without a neck.
+    wanted = [stage for stage in where.stages or () if stage != "neck" or stage in stages] or where.stages or []
+    for stage in wanted:
         if stage not in stages:
             raise UserError(f"space.where.stages: the model has no stage {stage}; it has {', '.join(map(str, stages))}")
     covered = {site.stage for layout in layouts for sites in site_groups(layout, where).values() for site in sites}
-    missing = [stage for stage in where.stages or () if stage not in covered]
+    missing = [stage for stage in wanted if stage not in covered]
     if missing or (covered <= {"stem"} and not where.stages and not where.modules and len(stages) > 1):
         sites = [site for layout in layouts for site in layout.sites if not missing or site.stage == missing[0]]
         positions = ", ".join(dict.fromkeys(site.position for site in sites))

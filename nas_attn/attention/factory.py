@@ -11,11 +11,13 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import torch
 from torch import nn
 
+from nas_attn import usercode
+from nas_attn.attention.plugins import PlugIn, calling_convention
 from nas_attn.attention.table import TYPES, AttentionType, Limit
 from nas_attn.errors import UserError, unknown
 
 Size = tuple[int, int]
-ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+Target = TypeVar("Target", bound=Callable[..., Any])
 KnobItems = tuple[tuple[str, Any], ...]
 LARGEST = 4096
 # Knobs that multiply the cost of a layer, or the number of layers, stop much earlier.
@@ -29,8 +31,9 @@ def create(type: str, channels: int, *, size: Size | None = None, stride: int = 
     take a `stride`.
     """
     arguments = constructor_arguments(type, channels, size=size, stride=stride, **knobs)
+    entry = TYPES[type]
     try:
-        return TYPES[type].module(channels, **arguments)
+        return entry.build(channels, arguments) if isinstance(entry, PlugIn) else entry.module(channels, **arguments)
     except ValueError as error:
         raise UserError(f"{type}: {error}") from error
 
@@ -38,7 +41,7 @@ def create(type: str, channels: int, *, size: Size | None = None, stride: int = 
 def constructor_arguments(
     type: str, channels: int, *, size: Size | None = None, stride: int = 1, **knobs: Any
 ) -> dict[str, Any]:
-    """The keywords for `TYPES[type].module(channels, **keywords)`."""
+    """The keywords for `TYPES[type].module`, apart from the number of channels."""
     entry, arguments = _entry(type), check_knobs(type, knobs)
     for name, value in (("channels", channels), ("stride", stride)):
         if isinstance(value, bool) or not isinstance(value, int) or value < 1:
@@ -91,9 +94,10 @@ def signature(type: str, channels: int, size: Size, knobs: Mapping[str, Any]) ->
 
 def register(
     name: str, *, summary: str = "", paper: str = "", unfit: Limit | None = None
-) -> Callable[[ModuleClass], ModuleClass]:
-    """Class decorator that adds a type. The constructor takes the number of channels, then knobs with defaults.
+) -> Callable[[Target], Target]:
+    """Decorator that adds a type: a class, a function that returns a module, or a function of the feature map.
 
+    It takes the number of channels if it needs them, and knobs with defaults.
     It may also take `size`, to be given the map's (H, W), and `stride`, to be able to replace a convolution.
     `unfit(channels, pixels, knobs)` returns the reason to leave the type out at a site, or None.
     """
@@ -102,14 +106,21 @@ def register(
     if name.lower() in TYPES and TYPES[name.lower()].built_in:
         raise UserError(f"{name!r} is a built-in attention type; register yours under another name")
 
-    def add(module: ModuleClass) -> ModuleClass:
-        if not (inspect.isclass(module) and issubclass(module, nn.Module)):
-            raise UserError(f"{name}: register a subclass of torch.nn.Module, not {module!r}")
-        first = next(iter(inspect.signature(module).parameters.values()), None)
-        if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
-            raise UserError(f"{name}: the constructor must begin `def __init__(self, channels, ...)`")
-        first_line = (module.__doc__ or "A plug-in").strip().partition("\n")[0]
-        entry = AttentionType(module, summary or first_line, paper, (unfit,) if unfit else (), built_in=False)
+    def add(module: Target) -> Target:
+        is_other_class = inspect.isclass(module) and not issubclass(module, nn.Module)
+        if is_other_class or isinstance(module, nn.Module) or not callable(module):
+            raise UserError(
+                f"{name}: give a subclass of torch.nn.Module or a function, not {str(module)[:60]!r}; "
+                "each site needs a new module of its own"
+            )
+        entry = PlugIn(
+            module,
+            summary or (module.__doc__ or "A plug-in").strip().partition("\n")[0],
+            paper,
+            (unfit,) if unfit else (),
+            is_from_file=usercode.is_running_a_file(),
+            **calling_convention(name, module),
+        )
         for knob, default in entry.defaults.items():
             if default is inspect.Parameter.empty:
                 raise UserError(f"{name}: give the constructor's parameter {knob!r} a default value")
@@ -119,6 +130,19 @@ def register(
         return module
 
     return add
+
+
+def name_of(type: str | Callable[..., Any]) -> str:
+    """A class or function is registered under its own name, unless it is a type already."""
+    if not callable(type):
+        return type
+    if known := next((name for name, entry in TYPES.items() if entry.module is type), None):
+        return known
+    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(getattr(type, "func", type), "__name__", "own")).lstrip("_") or "own"
+    if name.lower() in TYPES and TYPES[name.lower()].built_in:
+        name = f"own_{name}"
+    register(name)(type)
+    return name
 
 
 def _entry(type: str) -> AttentionType:

@@ -168,7 +168,7 @@ def test_bad_plug_ins_are_explained(private_table):
         ("SE", Mine, "built-in"),
         ("my gate", Mine, "letters, digits"),
         (Mine, None, "@register"),
-        ("mine", lambda channels: nn.Identity(), "subclass"),
+        ("mine", nn.Identity(), "subclass"),
         ("mine", NoDefault, "'reduction' a default"),
         ("mine", NoChannels, "channels"),
     ]:
@@ -178,7 +178,7 @@ def test_bad_plug_ins_are_explained(private_table):
 
 
 def test_network_code_can_be_copied_into_one_standalone_file():
-    machinery = {"__init__", "factory", "knobs", "table"}
+    machinery = {"__init__", "factory", "knobs", "plugins", "table"}
     files = [path for path in PACKAGE.glob("*.py") if path.stem not in machinery]
     files += [PACKAGE.parent / "models" / f"{name}.py" for name in ("resnet", "mobilenet", "upanet")]
     siblings = {f"nas_attn.{path.parent.name}.{path.stem}" for path in files}

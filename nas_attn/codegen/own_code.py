@@ -7,6 +7,7 @@ import sys
 import tokenize
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -14,12 +15,17 @@ from typing import Any
 from zlib import crc32
 
 from nas_attn import attention, usercode
-from nas_attn.codegen.slicing import Slice, attribute, literal, replaced, with_lines
+from nas_attn.codegen.live_source import NoSource
+from nas_attn.codegen.slicing import Slice, attribute, call, literal, replaced, with_lines
 from nas_attn.errors import UserError
 
 _BORROWED = "borrowed_layers"
-_LENDERS = ("nas_attn.attention.", "nas_attn.models.resnet", "nas_attn.models.mobilenet", "nas_attn.models.upanet")
-_NOT_LAYERS = ("nas_attn.attention.factory", "nas_attn.attention.table")
+_GIVEN = "given"
+_LENDERS = (
+    "nas_attn.attention.",
+    *(f"nas_attn.models.{name}" for name in ("resnet", "mobilenet", "upanet", "evaluation")),
+)
+_NOT_LAYERS = ("nas_attn.attention.factory", "nas_attn.attention.table", "nas_attn.attention.plugins")
 
 
 class Script(Slice):
@@ -30,16 +36,34 @@ class Script(Slice):
         self._candidates = candidates
         self._folders: dict[Path, str] = {}
         self._files: dict[Path, None] = {}
+        self._given: dict[str, str] = {}
 
     def member(self, file: Path, name: str) -> str:
         """Code for something in one of the user's files."""
-        folder = self._folders.setdefault(file.parent, f"own{len(self._folders) + 1 if self._folders else ''}")
+        root = _root(file)
+        folder = self._folders.setdefault(root, f"own{len(self._folders) + 1 if self._folders else ''}")
         self._files[file] = None
-        return attribute(f"{self.take(run_file)}(HERE / {literal(f'{folder}/{file.name}')})", name)
+        inside = file.relative_to(root)
+        package = [literal(".".join(inside.parent.parts))] if root != file.parent else []
+        copy = f"HERE / {literal(f'{folder}/{inside.as_posix()}')}"
+        return attribute(call(self.take(run_file), [copy, *package]), name)
+
+    def given(self, reference: str) -> str:
+        """Code for a Python object, through a file that is written from its source."""
+        given, name = usercode.OBJECTS[reference], usercode.object_name(reference)
+        if not given.source:
+            raise NoSource(given.obstacle)
+        file = f"given_{name}{len(self._given) + 1}.py"
+        file = next((known for known, source in self._given.items() if source == given.source), file)
+        self._given[file] = given.source
+        return f"{self.take(run_file)}(HERE / {literal(f'{_GIVEN}/{file}')}).given"
 
     def plug_in(self, kind: str) -> str:
-        """Code for the class of a registered type."""
+        """Code for the class or function of a registered type."""
         wanted = attention.TYPES[kind].module
+        for reference, given in usercode.OBJECTS.items():
+            if given.value is attention.TYPES[kind]:
+                return self.given(reference)
         for file in self._candidates:
             for name, value in vars(usercode.load_module(file)).items():
                 if value is wanted:
@@ -56,16 +80,28 @@ class Script(Slice):
 
     def write(self, out: Path) -> None:
         for origin, folder in self._folders.items():
-            borrowed = Slice()
-            roots = (file for file in self._files if file.parent == origin)
-            for file in dict.fromkeys(each for root in roots for each in usercode.with_neighbours(root)):
-                copy = out / folder / file.relative_to(origin)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                with tokenize.open(file) as text:
-                    copy.write_text(detached(text.read(), borrowed), text.encoding)
-            if borrowed.definitions():
-                content = f"{borrowed.imports()}\n\n\n{borrowed.definitions()}\n"
-                (out / folder / f"{_BORROWED}.py").write_text(content, "utf-8")
+            roots = (file for file in self._files if _root(file) == origin)
+            files = dict.fromkeys(each for root in roots for each in usercode.with_neighbours(root))
+            _write_detached(out / folder, {file.relative_to(origin): _read(file) for file in files})
+        _write_detached(out / _GIVEN, {Path(name): (source, "utf-8") for name, source in self._given.items()})
+
+
+def _root(file: Path) -> Path:
+    return usercode.package_root(file) or file.parent
+
+
+def _read(file: Path) -> tuple[str, str]:
+    with tokenize.open(file) as text:
+        return text.read(), text.encoding
+
+
+def _write_detached(folder: Path, files: dict[Path, tuple[str, str]]) -> None:
+    borrowed = Slice()
+    for name, (source, encoding) in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(detached(source, borrowed), encoding)
+    if borrowed.definitions():
+        (folder / f"{_BORROWED}.py").write_text(f"{borrowed.imports()}\n\n\n{borrowed.definitions()}\n", "utf-8")
 
 
 def detached(source: str, borrowed: Slice) -> str:
@@ -92,7 +128,7 @@ def _edits(source: str, aliases: dict[str, str], borrowed: Slice) -> Iterator[st
     nodes = list(ast.walk(ast.parse(source)))
     for node in nodes:
         match node:
-            case ast.ClassDef():
+            case ast.ClassDef() | ast.FunctionDef():
                 for decorator in filter(registers, node.decorator_list):
                     yield with_lines(source, slice(decorator.lineno - 1, decorator.end_lineno))
             case ast.Call(args=[registered]) if registers(node.func):
@@ -137,19 +173,22 @@ def _is_lent(value: Any) -> bool:
 
 
 @cache
-def run_file(path: Path) -> ModuleType:
-    """Run one of the copied files. It may import those beside it, even one that is called model.py too."""
-    spec = spec_from_file_location(f"own_{crc32(bytes(path))}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = module_from_spec(spec)
+def run_file(path: Path, package: str = "") -> ModuleType:
+    """Run one of the copied files. It may import those beside it or in its package, even one called model.py too."""
+    folders = [str(folder) for folder in (path.parents[len(package.split(".")) if package else 0], path.parent)]
     namesake = sys.modules.pop("model", None)
-    sys.path.insert(0, str(path.parent))
+    sys.path.insert(0, folders[0])
+    sys.path += folders
     try:
+        if package:
+            return import_module(f"{package}.{path.stem}")
+        spec = spec_from_file_location(f"own_{crc32(bytes(path))}", path)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = module_from_spec(spec)
         spec.loader.exec_module(module)
+        return module
     finally:
-        sys.path.remove(str(path.parent))
-        sys.path.append(str(path.parent))
+        sys.path.remove(folders[0])
         sys.modules.pop("model", None)
         if namesake:
             sys.modules["model"] = namesake
-    return module

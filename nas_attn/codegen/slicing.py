@@ -59,7 +59,7 @@ class Slice:
         elif name in definitions and self._homes.get(name) != module:
             assert name not in self._homes, f"{name} is defined in both {module} and {self._homes[name]}"
             self._homes[name] = module
-            for used in _globals_of(symtable.symtable(definitions[name], module, "exec")):
+            for used in globals_of(symtable.symtable(definitions[name], module, "exec")):
                 self._include(module, used)
             self._texts.append(definitions[name])
 
@@ -89,10 +89,10 @@ def _bindings(node: ast.stmt) -> dict[str, tuple[str | None, str]]:
     return {each.asname or each.name: (getattr(node, "module", None), ast.unparse(each)) for each in node.names}
 
 
-def _globals_of(scope: symtable.SymbolTable) -> Iterator[str]:
+def globals_of(scope: symtable.SymbolTable) -> Iterator[str]:
     yield from (each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced())
     for inner in scope.get_children():
-        yield from _globals_of(inner)
+        yield from globals_of(inner)
 
 
 def _is_third_party(statement: str) -> bool:

@@ -24,10 +24,10 @@ from nas_attn.space.spec import SpaceSpec
 from nas_attn.strategy.confirmation import Retraining, candidate_architecture
 from nas_attn.strategy.phases import phases
 from nas_attn.strategy.search import Phase, Search
-from nas_attn.study.folder import FolderStore, claim, recorded_settings
+from nas_attn.study.folder import FolderStore, claim, read_history, recorded_settings
 from nas_attn.study.loading import StudySource, load_settings
-from nas_attn.study.records import Clock, Command
-from nas_attn.study.settings import Constraints
+from nas_attn.study.records import Clock, Command, History
+from nas_attn.study.settings import DEFAULT_TRIALS, Constraints, Settings
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ def search(
     """
     started = time.monotonic()
     destination = Destination.of(load_settings(study, overrides).name, out)
-    settings = load_settings(study, overrides, recorded_settings(destination.folder))
-    with set_up(settings, study, progress) as setup:
+    settings, past = _continuing(study, overrides, destination.folder)
+    with set_up(settings, study, progress, past) as setup:
         return _conduct(setup, destination, "search", "train", phases, setup.space.largest(), started, progress)
 
 
@@ -64,7 +64,7 @@ def train(
     chosen = dict(architecture) if isinstance(architecture, Mapping) else architecture or {}
     overrides = {**(overrides or {}), "candidates": [chosen]}
     destination = Destination.of(f"{load_settings(study, overrides).name}-train", out)
-    settings = load_settings(study, overrides, recorded_settings(destination.folder))
+    settings, past = _continuing(study, overrides, destination.folder)
     if with_validation and settings.training.function:
         raise UserError("training.function reads its own data, so it cannot be told to add the validation split")
     is_remote = settings.cluster.address or os.environ.get("RAY_ADDRESS")
@@ -77,7 +77,7 @@ def train(
             "cluster": settings.cluster.model_copy(update={} if is_remote or seeds > 1 else {"runner": "local"}),
         }
     )
-    with set_up(settings, study, progress) as setup:
+    with set_up(settings, study, progress, past) as setup:
         network = candidate_architecture(settings.candidates[0], setup.space)
 
         def training(sitting: Search) -> list[Phase]:
@@ -86,6 +86,13 @@ def train(
 
         train_on = "train+val" if with_validation else "train"
         return _conduct(setup, destination, "train", train_on, training, network, started, progress)
+
+
+def _continuing(
+    study: StudySource, overrides: Mapping[str, Any] | None, folder: Path
+) -> tuple[Settings, History | None]:
+    recorded = recorded_settings(folder)
+    return load_settings(study, overrides, recorded), read_history(folder) if recorded else None
 
 
 def _conduct(
@@ -102,7 +109,9 @@ def _conduct(
     with claim(folder), ExitStack() as stack:
         # The runner starts when it is first needed, so that a finished study starts no Ray.
         runner = cache(lambda: stack.enter_context(open_runner(setup, folder, largest)))
-        sitting = Search(setup.settings, setup.space, open_ledger(setup, folder, command, train_on), runner, folder)
+        ledger = open_ledger(setup, folder, command, train_on, largest.id if command == "train" else None)
+        sitting = Search(setup.settings, setup.space, ledger, runner, folder)
+        events = len(sitting.history.order)
         sitting.count_start_up(time.monotonic() - started)
         for note in setup.notes:
             log.warning("%s", note)
@@ -111,9 +120,26 @@ def _conduct(
                 with showing(sitting, Study(folder, sitting.history), phase, progress):
                     runner().run(phase)
         _account_for_time(sitting)
+        if len(sitting.history.order) == events:
+            log.warning("%s", _nothing_left(sitting, command, destination.folder))
         study = open_study(destination.folder)
         write_report([study], destination.report)
         return study
+
+
+def _nothing_left(sitting: Search, command: Command, folder: Path) -> str:
+    runs = sitting.history.runs.values()
+    if command == "train":
+        more = "To train it on more seeds, raise --seeds"
+    elif sitting.time_left <= 0:
+        more = "Its time is spent; to extend it, raise search.time"
+    elif (trials := sum(run.phase == "search" for run in runs)) < (sitting.settings.search.most_trials or 0):
+        more = "Its space is exhausted; to extend it, add candidates or raise confirm.seeds"
+    else:
+        more = f"To extend it, raise search.trials, as in --set search.trials={max(2 * trials, DEFAULT_TRIALS)}"
+    return (
+        f"{folder} is already finished, so nothing was trained. {more}. To start again, name a new folder with --out."
+    )
 
 
 def _account_for_time(sitting: Search) -> None:

@@ -5,21 +5,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
+
+from torch import nn
 
 from nas_attn import usercode
 from nas_attn.data.dataset import Dataset
+from nas_attn.driver.weights import trained_normalisation, with_trained_inputs
 from nas_attn.errors import UserError
 from nas_attn.guest import threads
+from nas_attn.models.settings import ModelSettings
 from nas_attn.runners.worker import Worker, make_factory, make_space, normalisation
 from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import candidate_architecture
 from nas_attn.strategy.exploration import rungs
 from nas_attn.strategy.phases import check_satisfiable
+from nas_attn.study import objects
 from nas_attn.study.folder import Ledger, has_progress
-from nas_attn.study.identity import differences, identity, recorded_identity, user_files, versions
+from nas_attn.study.identity import changes, differences, identity, recorded_sites, user_files, versions
 from nas_attn.study.loading import StudySource, describe
-from nas_attn.study.records import Command, DataSummary, StudyRecord
+from nas_attn.study.records import Command, DataSummary, History, StudyRecord
 from nas_attn.study.settings import Settings
 from nas_attn.tasks import TASKS
 
@@ -32,26 +38,40 @@ class Setup:
     """With the recipe resolved."""
     dataset: Dataset
     space: Space
+    choices: list[str]
+    """Notes on the settings that were taken from the model."""
 
     def worker(self, device: str) -> Worker:
         return Worker(self.settings, self.dataset, device, self.space.catalog.factory)
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
+        settings, factory = self.settings, self.space.catalog.factory
+        networks = [candidate_architecture(each, self.space) for each in settings.candidates]
         notes = [*self.dataset.notes, *self.space.exclusions()]
+        notes += factory.notes([(each.backbone, each.attention) for each in networks] or [({}, {})])
         if uncounted := sorted(self.space.catalog.uncounted):
             notes.append(f"Costs leave out these operations, which have no counting rule: {', '.join(uncounted)}")
-        if self.settings.model.fine_tunes and self.space.catalog.factory.normalisation() is None:
+        if settings.model.fine_tunes and factory.normalisation() is None:
             notes.append("Images are normalised by their own statistics; model.mean and model.std can give the model's")
-        return notes
+        elif settings.model.checkpoint and not settings.model.mean:
+            notes.append(
+                "The checkpoint does not show how its images were normalised, so the normalisation of "
+                f"{settings.model.name} is assumed; model.mean and model.std can give another"
+            )
+        return [*self.choices, *notes]
 
 
 @contextmanager
-def set_up(settings: Settings, study: StudySource, progress: bool) -> Iterator[Setup]:
+def set_up(settings: Settings, study: StudySource, progress: bool, past: History | None = None) -> Iterator[Setup]:
+    """`past` is the history of the study that is continued."""
     try:
         try:
             usercode.pin(user_files(settings))
-            setup = _set_up(settings, progress)
+            for plugin in settings.plugin_files:
+                usercode.load_module(plugin)
+            objects.keep(settings := objects.with_own_types(settings))
+            setup = _set_up(settings, progress, past)
         except UserError as error:
             raise UserError(f"{describe(study)}: {error}") from error
         yield setup
@@ -59,8 +79,17 @@ def set_up(settings: Settings, study: StudySource, progress: bool) -> Iterator[S
         usercode.pin([])
 
 
-def _set_up(settings: Settings, progress: bool) -> Setup:
+def _set_up(settings: Settings, progress: bool, past: History | None) -> Setup:
     task, fine_tunes = TASKS[settings.task].load(), settings.model.fine_tunes
+    choices = list(_about_a_given_module(settings.model))
+    if past is None:
+        data = with_trained_inputs(settings.data, task.factory_type.trained_inputs(settings.model))
+        if data.size and not settings.data.size:
+            choices.append(
+                f"Images are prepared as the weights expect them, at {data.size[0]}×{data.size[1]} pixels with a crop "
+                f"of {data.crop:.3g}. A smaller data.image_size trains faster."
+            )
+        settings = settings.model_copy(update={"model": settings.model.for_new_study(), "data": data})
     dataset = task.prepare(settings.data, progress=progress)
     recipe = settings.training.resolved(
         fine_tunes, task.recipe_defaults(fine_tunes, dataset.mirror, min(dataset.shape[1:]))
@@ -73,15 +102,35 @@ def _set_up(settings: Settings, progress: bool) -> Setup:
         usercode.load(str(code))
     settings = settings.model_copy(update={"training": recipe})
     with threads(1):  # many tiny forward passes
-        setup = Setup(settings, dataset, make_space(settings, make_factory(settings, dataset)))
-    check_satisfiable(setup.space)
-    for candidate in settings.candidates:
-        candidate_architecture(candidate, setup.space)
+        factory = make_factory(settings, dataset)
+        if past:
+            now = identity(settings, dataset.fingerprint)
+            if not changes(past.study, {key: now[key] for key in ("task", "model", "data", "code")}):
+                factory.recorded_sites = recorded_sites(past)
+        elif fine_tunes and not settings.model.mean and (found := trained_normalisation(factory, dataset)):
+            factory.settings = settings.model.model_copy(update={"mean": found[0], "std": found[1]})
+            settings = settings.model_copy(update={"model": factory.settings})
+            mean, std = ([round(each, 3) for each in values] for values in found)
+            choices.append(f"The weights were trained with the mean {mean} and the deviation {std}, which are used.")
+        setup = Setup(settings, dataset, make_space(settings, factory), choices)
+        check_satisfiable(setup.space)
+        _ = setup.notes  # builds the candidates
     setup.worker("cpu")  # loads the user's loss, metric and transform
     return setup
 
 
-def open_ledger(setup: Setup, folder: Path, command: Command, train_on: str = "train") -> Ledger:
+def _about_a_given_module(model: ModelSettings) -> Iterator[str]:
+    if usercode.is_object(model.name) and isinstance(usercode.load(model.name), nn.Module) and not model.checkpoint:
+        yield (
+            "The module counts as trained, so its weights are fine-tuned; model.pretrained: false draws new ones."
+            if model.pretrained
+            else "The module counts as untrained, so each seed draws new weights; model.pretrained: true keeps its own."
+        )
+
+
+def open_ledger(
+    setup: Setup, folder: Path, command: Command, train_on: str = "train", network: str | None = None
+) -> Ledger:
     """The folder's ledger, with these settings recorded, unless they would make its runs incomparable."""
     settings, dataset = setup.settings, setup.dataset
     stops_early = settings.search.early_stopping and command == "search" and not settings.training.function
@@ -93,9 +142,9 @@ def open_ledger(setup: Setup, folder: Path, command: Command, train_on: str = "t
     ledger = Ledger(folder)
     history = ledger.history
     if has_progress(history, folder):
-        if changes := list(differences(recorded_identity(history.study), same)):
+        if changed := changes(history.study, same):
             raise UserError(
-                f"{folder} holds runs that could not be compared with new ones: {'; '.join(changes[:5])}. "
+                f"{folder} holds runs that could not be compared with new ones: {'; '.join(changed[:5])}. "
                 "Undo the change to continue that study, or name a new folder with --out."
             )
         for change in differences(history.study.versions, versions()):
@@ -115,6 +164,7 @@ def open_ledger(setup: Setup, folder: Path, command: Command, train_on: str = "t
         rungs=rungs(settings.training.epochs) if stops_early else [],
         train_on=train_on,
         trials=settings.search.most_trials if command == "search" else None,
+        network=network,
     )
     ledger.append(record)
     return ledger

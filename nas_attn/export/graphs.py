@@ -90,14 +90,16 @@ def converting(*formats: str) -> Iterator[None]:
 
 
 def check(folder: Path, predictor: Predictor, worker: Worker, formats: Collection[str]) -> dict[str, float]:
-    """The largest difference from the trained model's output, by file."""
+    """The largest difference from the trained model's output, by file. Among the `formats`, "py" is model.py."""
     images = np.array(worker.data.dataset.splits["val"].images[:IMAGES])
     inputs = worker.data.normalise(torch.from_numpy(images).to(worker.device)).cpu().contiguous()
     with torch.no_grad():
         expected = predictor(inputs).numpy()
     compare = partial(_difference, worker.task)
-    differences = {"model.py": compare("model.py", _through_script(folder, images), expected)}
-    for name in formats:
+    differences = {}
+    if "py" in formats:
+        differences["model.py"] = compare("model.py", _through_script(folder, images), expected)
+    for name in (name for name in formats if name in GRAPHS):
         file = f"model.{name}"
         with converting(name), torch.no_grad():
             run = _LOADERS[name](folder / file)

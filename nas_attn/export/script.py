@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from nas_attn import attention
+from nas_attn.attention.plugins import Formula, PlugIn
 from nas_attn.codegen.own_code import Script
 from nas_attn.codegen.slicing import call, literal
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.decode import load_image
 from nas_attn.export.trained import Trained
 from nas_attn.models.factory import Factory
-from nas_attn.models.insertion import AttentionSlot, attach, in_attachment_order, resolve, slot_name, split
+from nas_attn.models.insertion import AttentionSlot, attach, in_attachment_order, resolve, slot_name, slot_path, split
 from nas_attn.models.trace import tensors_in
 from nas_attn.runners.worker import Worker, normalisation
 from nas_attn.space.architecture import Architecture
@@ -84,7 +85,7 @@ def holds_pictures(dataset: Dataset) -> bool:
 
 def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
     dataset, task, factory, architecture = worker.data.dataset, worker.task, worker.factory, trained.architecture
-    code = Script([*worker.settings.plugins, *factory.source.files])
+    code = Script([*worker.settings.plugin_files, *factory.source.files])
     code.require(_IMPORTS)
     network = [
         *factory.lines(architecture.backbone, trained.model, code),
@@ -92,7 +93,8 @@ def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
     ]
     with torch.no_grad():
         gives_tensor = isinstance(trained.model(factory.example), Tensor)
-    output = "model(inputs)" if gives_tensor else f"next({code.take(tensors_in)}(model(inputs)))"
+    position = factory.fit(architecture.backbone).scores_at[0]
+    output = "model(inputs)" if gives_tensor else f"list({code.take(tensors_in)}(model(inputs)))[{position}]"
 
     mean, std = normalisation(factory, dataset)
     constants: dict[str, Any] = {"CLASSES": dataset.classes, "SHAPE": dataset.shape, "MEAN": mean, "STD": std}
@@ -137,10 +139,14 @@ def attention_lines(factory: Factory, architecture: Architecture, model: nn.Modu
         kind, knobs = split(placed[site])
         entry = attention.TYPES[kind]
         arguments = attention.constructor_arguments(kind, site.channels, size=site.size, stride=site.stride, **knobs)
-        module = call(
-            code.take(entry.module) if entry.built_in else code.plug_in(kind), [str(site.channels)], arguments
-        )
-        slot = model.get_submodule(site.module if site.side == "replace" else f"attention_slots.{slot_name(site)}")
+        if not isinstance(entry, PlugIn):
+            module = call(code.take(entry.module), [str(site.channels)], arguments)
+        elif entry.is_formula:
+            module = call(code.take(Formula), [code.plug_in(kind)], arguments)
+        else:
+            positional, keywords = entry.inputs(site.channels)
+            module = call(code.plug_in(kind), map(str, positional), keywords | arguments)
+        slot = model.get_submodule(slot_path(site))
         options = {"blend": slot.blend is not None, "channels_last": site.channels_last}
         yield f"slot = {call(code.take(AttentionSlot), [module], {key: True for key in options if options[key]})}"
         yield call(

@@ -18,13 +18,16 @@ from torch import nn
 from nas_attn import usercode
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import duration
+from nas_attn.data.cache import area
+from nas_attn.data.dataset import Dataset
 from nas_attn.errors import StudyError, UserError
 from nas_attn.runners.interface import Job
 from nas_attn.runners.local import local_device
 from nas_attn.runners.worker import Worker
 from nas_attn.space.architecture import Architecture
+from nas_attn.study import objects
 from nas_attn.study.folder import FolderStore, weights_name
-from nas_attn.study.identity import differences, files_named_by, identity, recorded_identity
+from nas_attn.study.identity import changes, files_named_by, identity, recorded_sites
 from nas_attn.study.loading import StudySource, load_settings
 from nas_attn.study.records import Outcome, Run, StudyRecord
 from nas_attn.study.settings import Settings
@@ -34,6 +37,7 @@ from nas_attn.training.scoring import evaluate
 
 _CODE = [("model", "name"), ("data", "source"), *(("training", key) for key in CODE_KEYS)]
 _REMEDY = "Put back what the study used, or say where it is now with --study FILE."
+_REMEDY_FOR_OBJECTS = "Give the study's dict, with the same objects, to nas_attn.write_export as study_file."
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +47,8 @@ def restore(study: Study, source: StudySource | None, progress: bool) -> Worker:
     settings = record.settings
     vouched: list[Path] = []
     if source is not None:
-        current = load_settings(source)
+        current = objects.with_own_types(load_settings(source))
+        objects.keep(current)
         settings, vouched = Settings.model_validate(_relocated(settings, current)), _loaded_files(current)
     for file in _loaded_files(settings):
         if file not in vouched:
@@ -51,13 +56,27 @@ def restore(study: Study, source: StudySource | None, progress: bool) -> Worker:
     try:
         # Files are compared before any of them runs.
         _require_same(record, identity(settings, record.data.fingerprint))
-        dataset = TASKS[settings.task].load().prepare(settings.data, progress=progress)
+        objects.revive(objects.copies(settings))
+        dataset = _dataset(settings, record.data.fingerprint, progress)
         _require_same(record, identity(settings, dataset.fingerprint))
     except UserError as error:
-        raise UserError(f"{study.folder} cannot be rebuilt: {str(error).rstrip('.')}. {_REMEDY}") from error
+        has_objects = objects.references(settings) or usercode.is_object(settings.data.source)
+        remedy = _REMEDY_FOR_OBJECTS if has_objects else _REMEDY
+        raise UserError(f"{study.folder} cannot be rebuilt: {str(error).rstrip('.')}. {remedy}") from error
     # A study from a GPU cluster may be exported on a laptop.
     cluster = settings.cluster.model_copy(update={"gpus_per_trial": settings.cluster.gpus_per_trial and "auto"})
-    return Worker(settings, dataset, local_device(cluster))
+    worker = Worker(settings, dataset, local_device(cluster))
+    worker.factory.recorded_sites = recorded_sites(study.history)
+    return worker
+
+
+def _dataset(settings: Settings, fingerprint: str, progress: bool) -> Dataset:
+    if not usercode.is_object(settings.data.source) or settings.data.source in usercode.OBJECTS:
+        return TASKS[settings.task].load().prepare(settings.data, progress=progress)
+    with suppress(OSError, ValueError, EOFError):
+        if fingerprint.isalnum():  # and so no path
+            return Dataset.open(area("datasets") / fingerprint)
+    raise UserError("its data were given from Python, and this machine's cache has no copy of them")
 
 
 def _relocated(recorded: Settings, current: Settings) -> dict[str, Any]:
@@ -71,16 +90,16 @@ def _relocated(recorded: Settings, current: Settings) -> dict[str, Any]:
         keys.append(("data", "source"))
     for part, key in keys:
         data[part][key] = now[part][key]
-    if recorded.plugins and current.plugins:
-        data["plugins"] = now["plugins"]
+    if recorded.plugin_files and current.plugin_files:
+        data["plugins"] = [*current.plugin_files, *filter(usercode.is_object, recorded.plugins)]
     return data
 
 
 def _loaded_files(settings: Settings) -> list[Path]:
     """The files that would be run or unpickled."""
     named = [getattr(getattr(settings, part), key) for part, key in _CODE]
-    files = [usercode.split_reference(each)[0] for each in named if usercode.is_reference(each)]
-    files += [*settings.plugins, *filter(None, [settings.model.checkpoint])]
+    files = [usercode.split_reference(each)[0] for each in named if usercode.is_file(each)]
+    files += [*settings.plugin_files, *filter(None, [settings.model.checkpoint])]
     return files + [path.resolve() for path in files_named_by(settings.model.knobs)]
 
 
@@ -108,8 +127,8 @@ def _refuse_if_planted(file: Path, folder: Path) -> None:
 
 
 def _require_same(record: StudyRecord, now: dict[str, Any]) -> None:
-    if changes := list(differences({key: each for key, each in recorded_identity(record).items() if key in now}, now)):
-        raise UserError("; ".join(changes))
+    if changed := changes(record, now):
+        raise UserError("; ".join(changed))
 
 
 @dataclass(frozen=True)
@@ -165,9 +184,10 @@ def _loaded(worker: Worker, architecture: Architecture, seed: int, weights: byte
 def _require_recorded_score(model: nn.Module, run: Run, worker: Worker) -> None:
     if run.accuracy is None or worker.recipe.function:  # a user's own score may mean anything
         return
-    model.to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    worker.data.memory_format = torch.contiguous_format  # code that calls `view` can take no other
+    model.to(worker.device)
     score = evaluate(model, worker.task, worker.data, "val", worker.recipe.batch_size).value
-    model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.to("cpu")
     # Another device rounds differently, which can tip an image or two.
     if not abs(score - run.accuracy) <= max(0.5, 200 / len(worker.data["val"])):
         raise UserError(f"it scores {score:.2f} on validation, not {run.accuracy:.2f}")

@@ -3,24 +3,29 @@
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Collection
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from nas_attn import usercode
 from nas_attn.analysis.study import Study, open_study
 from nas_attn.analysis.wording import amount, metric_name
-from nas_attn.errors import unknown
+from nas_attn.codegen.live_source import NoSource
+from nas_attn.errors import UserError, unknown
 from nas_attn.export.choice import Choice, Limits, choose
 from nas_attn.export.folder import publishing
 from nas_attn.export.graphs import GRAPHS, IMAGES, Predictor, check, write_graphs
 from nas_attn.export.script import holds_pictures, write_script
 from nas_attn.export.trained import Trained, restore, trained_model
 from nas_attn.guest import as_guest, threads
+from nas_attn.models.checkpoints import METADATA_KEY
+from nas_attn.models.insertion import resolve, slot_path
 from nas_attn.runners.worker import Worker, normalisation
 from nas_attn.study.identity import versions
 from nas_attn.study.loading import StudySource
@@ -28,9 +33,9 @@ from nas_attn.study.settings import Candidate
 from nas_attn.training.checkpoint import pack
 
 _FITS = {
-    "crop": "scaled to cover that size, keeping the centre",
-    "stretch": "stretched to that size",
-    "pad": "scaled to fit between black bars",
+    "crop": "scaled to cover {}, keeping the centre",
+    "stretch": "stretched to {}",
+    "pad": "scaled to fit {} between black bars",
 }
 
 _README = """\
@@ -40,19 +45,7 @@ _README = """\
 
 ## Use
 
-```sh
-pip install {packages}
-python model.py {example}
-```
-
-```python
-import model
-
-inputs = model.read("{example}")
-print(model.describe(model.predict(model.build(), inputs)[0]{file}))
-```
-
-{files}
+{script}{files}
 
 Each was reloaded and compared with the trained model on {images} validation images, with torch {torch}.
 `architecture.json` feeds `nas-attn train STUDY --architecture architecture.json`.
@@ -69,6 +62,21 @@ The output, `{output_name}`, is {output}
 | Index | Class |
 |---|---|
 {classes}
+"""
+
+_SCRIPT = """\
+```sh
+pip install {packages}
+python model.py {example}
+```
+
+```python
+import model
+
+inputs = model.read("{example}")
+print(model.describe(model.predict(model.build(), inputs)[0]{file}))
+```
+
 """
 
 _LOADING = {
@@ -122,14 +130,17 @@ def write_export(
                 trained = trained_model(study, choice.row["id"], worker, progress)
                 name = trained.architecture.id
                 place = name if pick.strip().lower() == "front" else ""
-                differences = _write_network(root / place, trained, worker, formats)
-            lines = summary(study, choice, trained)
+                differences, remarks = _write_network(root / place, trained, worker, formats)
+            lines = summary(study, choice, trained) + remarks
             write_readme(root / place, f"{study.name}: {name}", trained, lines, differences, worker)
             exports.append(Export(name, Path(out, place), lines, differences))
     return exports
 
 
-def _write_network(folder: Path, trained: Trained, worker: Worker, formats: list[str]) -> dict[str, float]:
+def _write_network(
+    folder: Path, trained: Trained, worker: Worker, formats: list[str]
+) -> tuple[dict[str, float], list[str]]:
+    """Returns the differences by file, and remarks on what is missing."""
     settings, architecture = worker.settings, trained.architecture
     folder.mkdir(exist_ok=True)
     # With the study's own knobs, so that it describes the same network to a study file that lacks them.
@@ -138,16 +149,47 @@ def _write_network(folder: Path, trained: Trained, worker: Worker, formats: list
         model=model_name(settings.model.name), backbone=backbone, attention={**architecture.attention}
     )
     (folder / "architecture.json").write_text(json.dumps(candidate.model_dump(), indent=2) + "\n")
-    (folder / "weights.safetensors").write_bytes(pack(trained.model.state_dict()))
-    write_script(folder, trained, worker)
-    predictor = Predictor(trained.model, worker.task)
+    facts = {METADATA_KEY: json.dumps(_facts(trained, worker))}
+    (folder / "weights.safetensors").write_bytes(pack(trained.model.state_dict(), facts))
+    predictor, differences, remarks = Predictor(trained.model, worker.task), {}, []
+    try:
+        write_script(folder, trained, worker)
+        differences = check(folder, predictor, worker, ["py"])
+    except (NoSource, UserError) as error:
+        if not any(map(usercode.is_object, [settings.model.name, *settings.plugins])):
+            raise
+        for entry in (entry for entry in folder.iterdir() if entry.is_dir() or entry.suffix == ".py"):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        cause = str(error).strip().splitlines()[-1].rstrip(".")
+        written = ", ".join(["weights.safetensors", *(f"model.{name}" for name in formats)])
+        remarks.append(
+            f"There is no model.py, because the Python objects could not be written as source: {cause}. "
+            f"The export has {written}. For model.py, define them in a file and name it in the study."
+        )
     write_graphs(folder, predictor, worker.data.dataset.shape, worker.task.output_name, formats)
-    return check(folder, predictor, worker, formats)
+    return differences | check(folder, predictor, worker, formats), remarks
+
+
+def _facts(trained: Trained, worker: Worker) -> dict[str, Any]:
+    """What a study that starts from these weights has to know of them."""
+    dataset, factory, architecture = worker.data.dataset, worker.factory, trained.architecture
+    placed = resolve(factory.layout(architecture.backbone), architecture.attention) if architecture.attention else {}
+    is_8_bit = dataset.splits["train"].images.dtype == "uint8"
+    mean, std = ([each / (255 if is_8_bit else 1) for each in values] for values in normalisation(factory, dataset))
+    return {
+        "attention": {slot_path(site): spec["type"] for site, spec in placed.items()},
+        "data": {"image_size": dataset.shape[1:], "resize": dataset.resize, "crop": dataset.crop},
+        "is_8_bit": is_8_bit,
+        "mean": mean,
+        "std": std,
+    }
 
 
 def model_name(name: str) -> str:
     """Without the folders of this machine."""
-    if not usercode.is_reference(name):
+    if usercode.is_object(name):
+        return usercode.object_name(name)
+    if not usercode.is_file(name):
         return name
     file, member = usercode.split_reference(name)
     return f"{file.name}:{member}"
@@ -181,20 +223,26 @@ def write_readme(
     packages = {*task.packages, *factory.source.packages(factory.arguments(trained.architecture.backbone))}
     pictures = holds_pictures(dataset)
     if pictures:
+        larger = " × ".join(str(round(side / dataset.crop)) for side in dataset.shape[1:])
         reading = (
             f"The picture is turned upright, laid on white, converted to {'grey' if dataset.shape[0] == 1 else 'RGB'} "
-            f"from 0 to 255, and {_FITS[dataset.resize]} (bilinear, with antialiasing)."
+            f"from 0 to 255, and {_FITS[dataset.resize].format(larger)} (bilinear, with antialiasing)."
+            + " Then its centre is cut out at the input's size."
+            * (dataset.crop < 1)
         )
     else:
         reading = "An image is an H × W × C array of that size, in the units of the arrays that it was trained on."
     mean, std = ([float(f"{each:.7g}") for each in values] for values in normalisation(factory, dataset))
     files = [f"| `{file}` | {_LOADING[file]} | {difference:.1e} |" for file, difference in differences.items()]
-    text = _README.format(
-        title=escaped(name),
-        summary="\n".join(f"- {escaped(line)}" for line in lines),
+    script = _SCRIPT.format(
         packages=" ".join(["torch safetensors numpy", *["pillow"] * pictures, *sorted(packages)]),
         example="photo.jpg" if pictures else "image.npy",
         file=', "photo.jpg"' * task.describes_with_file,
+    )
+    text = _README.format(
+        title=escaped(name),
+        summary="\n".join(f"- {escaped(line)}" for line in lines),
+        script=script * (folder / "model.py").exists(),
         files="\n".join(["| File | Load with | Largest difference |", "|---|---|---|", *files]),
         images=min(IMAGES, len(dataset.splits["val"])),
         torch=versions()["torch"],

@@ -1,16 +1,15 @@
-"""Fitting someone else's model to the data's channels and classes, and loading their weights."""
+"""Fitting someone else's model to the data's channels and classes."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
 from nas_attn.errors import UserError
-from nas_attn.models.trace import Trace, trace
+from nas_attn.models.outputs import find_scores, heads_of, same_scores
+from nas_attn.models.trace import Trace, evaluating, trace
 
 Shape = tuple[int, int, int]
 
@@ -21,24 +20,51 @@ class Fit:
     """Paths of the layers that give the class scores."""
     resized: dict[str, tuple[int, int]]
     """Path -> (inputs, outputs) of each layer whose widths must change."""
+    scores_at: tuple[int, int] = (0, 0)
+    """The position of the scores among the output's tensors, in evaluation and in training."""
+    auxiliary: tuple[str, ...] = ()
+    """Paths of the modules that run only in training."""
+    squeezes: bool = False
+    drops: bool = False
+    """Whether dropout stays on in evaluation mode."""
 
 
-def plan_fit(model: nn.Module, shape: Shape, classes: int) -> Fit:
+def plan_fit(model: nn.Module, shape: Shape, classes: int, scores_wish: int | str) -> Fit:
     graph = _trace_with_accepted_channels(model, shape)
-    scores = graph.root.output
-    if scores is None or len(scores.shape) != 2:
-        raise UserError("the model must return class scores of shape (images, classes)")
+    position = find_scores(graph, classes, scores_wish)
+    scores = graph.outputs[position][1]
+    assert scores
     resized = {}
     if graph.values[0].channels != shape[0]:
         first = next(value for value in graph.values if value.is_layer)
         resized[first.call.path] = (shape[0], first.channels)
-    heads = {value.call.path: value.call.module for value in scores.ancestors(through_layers=False) if value.is_layer}
+    heads = {value.call.path: value.call.module for value in sorted(heads_of(scores), key=lambda head: -head.index)}
     if scores.channels != classes:
         for path, layer in heads.items():
             if not isinstance(layer, nn.Linear | nn.Conv2d) or len(layer.weight) != scores.channels:
                 raise UserError(f"the model gives {scores.channels} scores, but the data has {classes} classes")
             resized[path] = (layer.weight.shape[1], classes)
-    return Fit(tuple(heads), resized)
+    training = graph
+    with suppress(Exception):  # it may need more than one image; training itself reports any other fault
+        training = trace(model, torch.zeros(graph.values[0].shape), training=True)
+    in_training = position if training is graph else same_scores(scores, training) if training.outputs[1:] else 0
+    auxiliary = {call.path for call in training.calls} - {call.path for call in graph.calls}
+    return Fit(tuple(heads), resized, (position, in_training), tuple(auxiliary), graph.squeezes, graph.drops)
+
+
+def initialise_lazy(model: nn.Module, shape: tuple[int, ...]) -> None:
+    """Lazy layers get their weights from the first input that they see."""
+    if is_lazy(model):
+        with evaluating(model):
+            example = torch.zeros(2, *shape, device=next(model.parameters()).device)
+            model(example)
+            if is_lazy(model):  # in an auxiliary head
+                model.training = True
+                model(example)
+
+
+def is_lazy(model: nn.Module) -> bool:
+    return any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()]))
 
 
 def apply_fit(model: nn.Module, fit: Fit) -> None:
@@ -52,42 +78,33 @@ def apply_fit(model: nn.Module, fit: Fit) -> None:
             layer.load_state_dict(old, strict=False)
 
 
-def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    try:
-        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-    except Exception as error:
-        raise UserError(
-            f"model.checkpoint: {path} cannot be read as weights ({str(error).splitlines()[0]}). "
-            "Save them with torch.save(model.state_dict(), path) or as .safetensors."
-        ) from error
-    for wrapper in ("state_dict", "model_state_dict", "model"):
-        if isinstance(state, Mapping) and isinstance(state.get(wrapper), Mapping):
-            state = state[wrapper]
-    if not isinstance(state, Mapping):
-        raise UserError(f"model.checkpoint: {path} holds no state_dict")
-    # DataParallel and torch.compile each put a prefix before every key.
-    return {key.removeprefix("module.").removeprefix("_orig_mod."): tensor for key, tensor in state.items()}
-
-
-def load_matching(model: nn.Module, state: Mapping[str, Tensor]) -> set[str]:
-    """Load each tensor that has its name and shape in the model, and return those names."""
-    own = model.state_dict()
-    matching = {key: state[key] for key, tensor in own.items() if key in state and state[key].shape == tensor.shape}
-    model.load_state_dict(matching, strict=False)
-    return set(matching)
-
-
 def _trace_with_accepted_channels(model: nn.Module, shape: Shape) -> Trace:
     native = next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), shape[0])
     errors = []
     for channels in dict.fromkeys((shape[0], native)):
         try:
             return trace(model, torch.zeros(1, channels, *shape[1:]))
+        except UserError:
+            raise
         except Exception as error:
             errors.append(error)
-    raise UserError(
-        f"the model cannot run on images of {shape[1]}×{shape[2]} pixels; check data.image_size. {errors[-1]}"
-    ) from errors[-1]
+    raise cannot_run(model, (native, *shape[1:]), errors[-1]) from errors[-1]
+
+
+def cannot_run(model: nn.Module, shape: Shape, error: Exception) -> UserError:
+    """The image size is blamed only if another one works."""
+    cause = f"the model cannot run on images of {shape[1]}×{shape[2]} pixels"
+    published = getattr(model, "pretrained_cfg", {}).get("input_size", ())[1:]
+    for size in filter(None, (published, *((side, side) for side in (28, 32, 64, 96, 128, 224, 256, 299)))):
+        with suppress(Exception), evaluating(model):
+            model(torch.zeros(2, shape[0], *size))
+            return UserError(f"{cause}, but does on {size[0]}×{size[1]}; check data.image_size. {error}")
+    if any(isinstance(layer, nn.Conv3d) for layer in model.modules()):
+        return UserError(f"{cause}: it has 3-D convolutions, and only models of 2-D images are searched. {error}")
+    return UserError(
+        f"{cause}: {type(error).__name__}: {error}. Its forward pass must take one N×C×H×W tensor; "
+        "if it is made for an unusual size, set data.image_size"
+    )
 
 
 def resize_layer(model: nn.Module, path: str, inputs: int, outputs: int) -> None:

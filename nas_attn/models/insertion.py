@@ -2,8 +2,9 @@
 
 import copy
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from nas_attn import attention
 from nas_attn.errors import UserError
+from nas_attn.models.fitting import initialise_lazy
 from nas_attn.models.site import Site
 from nas_attn.models.sites import Layout
 from nas_attn.models.trace import evaluating
@@ -76,9 +78,10 @@ def insert(
     """
     if identity is None:
         identity = getattr(model, "starts_pretrained", False)
-    placed = resolve(Layout(model, example), placement)
     result = copy.deepcopy(model)
-    place(result, placed, identity, seed=int(torch.randint(2**31, ())))
+    initialise_lazy(result, tuple(example.shape[1:]))
+    placed = resolve(Layout(result, example), placement)
+    place(result, placed, partial(make_slot, identity=identity), seed=int(torch.randint(2**31, ())))
     return result
 
 
@@ -86,9 +89,11 @@ def resolve(layout: Layout, placement: Mapping[str, Spec | str]) -> dict[Site, S
     """Check a placement against a model, and spell it out site by site."""
     placed: dict[Site, Spec] = {}
     for key, given in placement.items():
-        if not isinstance(given, str) and not (isinstance(given, Mapping) and "type" in given):
+        if isinstance(given, str) or callable(given):
+            given = {"type": given}
+        if not (isinstance(given, Mapping) and "type" in given):
             raise UserError(f"{key}: expected an attention type, as in {{'type': 'se', 'reduction': 8}}, not {given!r}")
-        kind, knobs = split({"type": given} if isinstance(given, str) else given)
+        kind, knobs = split({**given, "type": attention.name_of(given["type"])})
         spec = {"type": kind, **attention.check_knobs(kind, knobs)}
         for site in layout.select(key):
             if kind == "none":
@@ -122,6 +127,7 @@ def seeded(seed: int) -> Iterator[None]:
 def make_slot(site: Site, spec: Spec, identity: bool) -> AttentionSlot:
     kind, knobs = split(spec)
     module = attention.create(kind, site.channels, size=site.size, stride=site.stride, **knobs)
+    initialise_lazy(module, (site.channels, *site.size))
     # Blending a module that already starts as the identity would leave both without a gradient for ever.
     blend = identity and site.side != "replace" and not _is_identity(module, site)
     return AttentionSlot(module, blend, site.channels_last)
@@ -136,12 +142,18 @@ def slot_name(site: Site) -> str:
     return "at_" + site.name.replace(".", "_")
 
 
+def slot_path(site: Site) -> str:
+    return site.module if site.side == "replace" else f"attention_slots.{slot_name(site)}"
+
+
 def in_attachment_order(sites: Mapping[Site, Spec]) -> list[Site]:
     # Replacements go first: a hook on a module that is replaced afterwards would be lost.
     return sorted(sites, key=lambda site: (site.side != "replace", site.position == "stage_end", site.name))
 
 
-def place(model: nn.Module, placed: Mapping[Site, Spec], identity: bool, seed: int) -> None:
+def place(
+    model: nn.Module, placed: Mapping[Site, Spec], make: Callable[[Site, Spec], AttentionSlot], seed: int
+) -> None:
     """Insert in place. Each site draws its own random numbers, so its weights do not depend on the other sites."""
     like = next(model.parameters())
     for site in in_attachment_order(placed):
@@ -149,7 +161,7 @@ def place(model: nn.Module, placed: Mapping[Site, Spec], identity: bool, seed: i
         if name in getattr(model, "attention_slots", ()):
             raise UserError(f"{site.name} already holds inserted attention; insert into the original model instead")
         with seeded(zlib.crc32(f"{seed} {name}".encode())):
-            slot = make_slot(site, placed[site], identity)
+            slot = make(site, placed[site])
         attach(model, name, slot.to(like.device, like.dtype).train(model.training), site.module, site.side)
 
 

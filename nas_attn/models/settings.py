@@ -1,9 +1,11 @@
 """The `model` and `latency` sections of a study."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 from nas_attn.section import Section
 
@@ -19,6 +21,14 @@ class ModelSettings(Section):
     identity: bool | None = None
     mean: list[float] | None = None
     std: list[PositiveFloat] | None = None
+    scores: NonNegativeInt | str = 0
+    dropout_in_evaluation: bool = True
+    load_attention: bool = False
+
+    def for_new_study(self) -> Self:
+        """The declared defaults are how studies ran without these keys."""
+        better = {"scores": "auto", "dropout_in_evaluation": False, "load_attention": True}
+        return self.model_copy(update={key: better[key] for key in better.keys() - self.model_fields_set})
 
     @property
     def knobs(self) -> dict[str, Any]:
@@ -31,6 +41,10 @@ class ModelSettings(Section):
     @property
     def starts_as_identity(self) -> bool:
         return self.fine_tunes if self.identity is None else self.identity
+
+
+def knobs_key(knobs: Mapping[str, Any]) -> str:
+    return json.dumps(knobs, sort_keys=True)
 
 
 class LatencySettings(Section):

@@ -29,10 +29,18 @@ class Layout:
     def __init__(self, model: nn.Module, example: Tensor) -> None:
         try:
             graph = trace(model, example)
+        except UserError:
+            raise
         except Exception as error:
             raise UserError(f"the model cannot run on an input of shape {tuple(example.shape)}: {error}") from error
         blocks = self._blocks(graph)
+        if len(graph.outputs) > 1 and (positions := getattr(model, "scores_at", None)):
+            # Attention in an auxiliary head or a decoder would have no effect on the scores.
+            feeding = set(graph.outputs[positions[0]][1].ancestors())
+            blocks = [block for block in blocks if block.output in feeding]
         if not blocks:
+            for axes in (axes for axes in "31" if any(value.op == f"conv{axes}d" for value in graph.values)):
+                raise UserError(f"the model has {axes}-D convolutions, and attention goes only on 2-D feature maps")
             raise UserError(
                 "the model has no convolutional feature maps to put attention on; "
                 "nas_attn searches CNNs, not transformers or fully connected networks"
@@ -50,6 +58,12 @@ class Layout:
             for call in _calls(graph.root)
             if call.once and call.output and call.output.is_map
         }
+
+    def adopt(self, recorded: list[Site]) -> None:
+        """A study's architectures and points refer to the sites that it recorded, whichever would be found now."""
+        self.sites = [site for site in dict.fromkeys(recorded) if site.block or site.position == "stem"]
+        self._by_name = {site.name: site for site in self.sites}
+        self._outputs |= {site.name: site for site in recorded if site.stage == "outputs" or site not in self.sites}
 
     def at_modules(self, patterns: list[str]) -> list[Site]:
         for pattern in patterns:
@@ -118,7 +132,8 @@ def _stage_sites(stage: int | str, members: list[Block], body: list[Block]) -> I
     for number, block in enumerate(members, start=1):
         name = f"{prefix}.block{number}"
         for position, value in (("mid", block.middle), ("pre_add", block.branch_end), ("after", block.output)):
-            yield _site(f"{name}.{position}", stage, number, position, value)
+            site = _site(f"{name}.{position}", stage, number, position, value)
+            yield site or (_relayed_site(f"{name}.pre_add", stage, number, value) if position == "pre_add" else None)
         yield _replacement_site(f"{name}.replace", stage, number, block)
     yield _site(f"{prefix}.end", stage, len(members), "stage_end", _stage_output(members, body))
 
@@ -138,6 +153,15 @@ def _site(name: str, stage: int | str, block: int | None, position: str, value: 
             return Site(name, stage, block, position, value.channels, value.size, *tap, value.channels_last)
         # No module hands this map over, so settle for the one before a functional activation or scaling.
         value = value.inputs[0] if is_pointwise(value) and len(value.inputs[0].consumers) == 1 else None
+    return None
+
+
+def _relayed_site(name: str, stage: int | str, block: int, branch: Value | None) -> Site | None:
+    """On a module that passes the branch on just before the sum, as a stochastic depth that is switched off does."""
+    if branch and len(branch.consumers) == 1:
+        for call in (call for call in branch.relays if call.once and call.start == branch.consumers[0].index):
+            channels, size = branch.channels, branch.size
+            return Site(name, stage, block, "pre_add", channels, size, call.path, "output", branch.channels_last)
     return None
 
 

@@ -1,8 +1,10 @@
 """Where models come from. A source builds one, and knows its knobs, its weights and the code that rebuilds it."""
 
+import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +18,7 @@ from nas_attn.errors import UserError, unknown
 from nas_attn.models import mobilenet, resnet, upanet
 from nas_attn.models.fitting import Shape
 from nas_attn.models.insertion import seeded
+from nas_attn.models.instance import redraw
 
 Arguments = dict[str, Any]
 Normalisation = tuple[list[float], list[float]]
@@ -32,6 +35,8 @@ class ModelSource(ABC):
     """Whether pretrained weights are fetched, so that a built model is worth keeping."""
     needs_guard: ClassVar[bool] = True
     """Whether its code may be unfit for channels-last maps, or reach the faulty CPU convolutions."""
+    is_own: ClassVar[bool] = False
+    """Whether the user wrote it."""
 
     def __init__(self, name: str) -> None:
         self.name, self.member = name, name.removeprefix(self.prefix)
@@ -76,6 +81,10 @@ class ModelSource(ABC):
         published = getattr(model, "pretrained_cfg", {})
         return (list(published["mean"]), list(published["std"])) if "mean" in published else None
 
+    def published_inputs(self, knobs: Arguments) -> Arguments:
+        """The `data` keys that prepare images as the published weights expect them."""
+        return {}
+
     @abstractmethod
     def code(self, arguments: Arguments, model: nn.Module, pretrained: bool, script: Script) -> str:
         """An expression that builds `model` again, without fetching any weights."""
@@ -89,18 +98,42 @@ class Torchvision(ModelSource):
     prefix, downloads = "torchvision:", True
     example: ClassVar = {"torchvision:NAME": "any torchvision classifier, such as torchvision:resnet18"}
 
+    def arguments(self, shape: Shape, classes: int, knobs: Arguments) -> Arguments:
+        # Its auxiliary head cannot run on smaller images, and plays no part in the scores.
+        return ({"aux_logits": False} if self.member == "inception_v3" and min(shape[1:]) < 299 else {}) | knobs
+
     def _build(self, arguments: Arguments, pretrained: bool) -> Any:
+        from torchvision import models
+
+        weights = self._published if pretrained else None
+        if not (weights and self.member == "inception_v3" and arguments.get("aux_logits") is False):
+            return models.get_model(self._checked_member, weights=weights, **arguments)
+        model = models.get_model(self.member, weights=weights, **arguments | {"aux_logits": True})  # as they were saved
+        model.aux_logits, model.AuxLogits = False, None
+        return model
+
+    @property
+    def _checked_member(self) -> str:
         from torchvision import models
 
         if self.member not in (names := models.list_models(models)):
             raise unknown("torchvision model", self.member, names)
-        return models.get_model(self.member, weights="DEFAULT" if pretrained else None, **arguments)
+        return self.member
 
-    def normalisation(self, model: nn.Module) -> Normalisation | None:
+    @property
+    def _published(self) -> Any:
         from torchvision.models import get_model_weights
 
-        preset = get_model_weights(self.member).DEFAULT.transforms()
+        return get_model_weights(self._checked_member).DEFAULT
+
+    def normalisation(self, model: nn.Module) -> Normalisation | None:
+        preset = self._published.transforms()
         return list(preset.mean), list(preset.std)
+
+    def published_inputs(self, knobs: Arguments) -> Arguments:
+        preset = self._published.transforms()
+        side = preset.crop_size[0]
+        return {"image_size": (side, side), "resize": "crop", "crop": min(side / preset.resize_size[0], 1.0)}
 
     def code(self, arguments: Arguments, model: nn.Module, pretrained: bool, script: Script) -> str:
         script.require("import torchvision")
@@ -114,14 +147,22 @@ class Timm(ModelSource):
     prefix, downloads = "timm:", True
     example: ClassVar = {"timm:NAME": "any timm CNN, such as timm:resnet18.a1_in1k"}
 
-    def _build(self, arguments: Arguments, pretrained: bool) -> Any:
+    @property
+    def _timm(self) -> Any:
         try:
             import timm
         except ImportError as error:
             raise UserError("timm models need the timm package: pip install timm") from error
         if not timm.is_model(self.member):
             raise unknown("timm model", self.member, timm.list_models())
-        return timm.create_model(self.member, pretrained=pretrained, **arguments)
+        return timm
+
+    def _build(self, arguments: Arguments, pretrained: bool) -> Any:
+        return self._timm.create_model(self.member, pretrained=pretrained, **arguments)
+
+    def published_inputs(self, knobs: Arguments) -> Arguments:
+        with seeded(0):  # knobs can choose other weights, or describe them otherwise
+            return _timm_inputs(self.build(knobs))
 
     def code(self, arguments: Arguments, model: nn.Module, pretrained: bool, script: Script) -> str:
         script.require("import timm")
@@ -160,9 +201,16 @@ class Function(ModelSource):
         wish = {"pretrained": True} if pretrained and "pretrained" in self._parameters else {}
         return self.function(**arguments, **wish)
 
+    def published_inputs(self, knobs: Arguments) -> Arguments:
+        """Those of a timm model that it returns."""
+        with suppress(UserError), seeded(0):  # the data's own channels and size may suit it better
+            return _timm_inputs(self.build(self.arguments((3, 224, 224), 1000, knobs), pretrained=True))
+        return {}
+
 
 class OwnFile(Function):
     example: ClassVar = {"FILE.py:FUNCTION": "your own; its keyword arguments are knobs"}
+    is_own = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -171,7 +219,7 @@ class OwnFile(Function):
 
     @classmethod
     def claims(cls, name: str) -> bool:
-        return usercode.is_reference(name)
+        return usercode.is_file(name)
 
     @property
     def function(self) -> Callable[..., nn.Module]:
@@ -179,6 +227,33 @@ class OwnFile(Function):
 
     def code(self, arguments: Arguments, model: nn.Module, pretrained: bool, script: Script) -> str:
         return call(script.member(self.files[0], self.member), [], arguments)
+
+
+class OwnObject(Function):
+    """A function, a class or a finished module, given from Python."""
+
+    is_own = True
+
+    @classmethod
+    def claims(cls, name: str) -> bool:
+        return usercode.is_object(name)
+
+    @property
+    def function(self) -> Callable[..., nn.Module]:
+        given = usercode.load(self.name)
+        if not isinstance(given, nn.Module):
+            return given
+
+        def copied(pretrained: bool = False) -> nn.Module:
+            model = copy.deepcopy(given)
+            if not pretrained:
+                redraw(model)
+            return model
+
+        return copied
+
+    def code(self, arguments: Arguments, model: nn.Module, pretrained: bool, script: Script) -> str:
+        return call(script.given(self.name), [], arguments)
 
 
 class BuiltIn(Function):
@@ -210,7 +285,15 @@ class BuiltIn(Function):
         return call(script.take(bound.func), given, bound.keywords)
 
 
-SOURCES: list[type[ModelSource]] = [BuiltIn, Torchvision, Timm, OwnFile]
+SOURCES: list[type[ModelSource]] = [BuiltIn, Torchvision, Timm, OwnFile, OwnObject]
+
+
+def _timm_inputs(model: nn.Module) -> Arguments:
+    if "input_size" not in (published := getattr(model, "pretrained_cfg", {})):
+        return {}
+    resize = {"squash": "stretch", "border": "pad"}.get(published.get("crop_mode", ""), "crop")
+    crop = min(published.get("crop_pct") or 1.0, 1.0)
+    return {"image_size": tuple(published["input_size"][1:]), "resize": resize, "crop": crop}
 
 
 def _facts(shape: Shape, classes: int) -> Arguments:

@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
+
+from nas_attn.errors import UserError
+from nas_attn.models.evaluation import is_bare_squeeze, squeeze_within_images
 
 
 @dataclass(eq=False, repr=False)
@@ -24,6 +28,7 @@ class Value:
     channels_last: bool = False
     slides: bool = False  # a convolution whose windows overlap
     consumers: list["Value"] = field(default_factory=list)
+    relays: list["Call"] = field(default_factory=list)  # of modules that return it untouched
 
     @property
     def is_map(self) -> bool:
@@ -80,6 +85,13 @@ class Call:
 class Trace:
     root: Call
     values: list[Value]
+    outputs: list[tuple[str, Value | None]]
+    """Each tensor that the model returned, by its dotted keys or positions."""
+    calls: list[Call]
+    squeezes: bool
+    """Whether it calls `squeeze()` in a way that would remove the axis of a batch of one."""
+    drops: bool
+    """Whether any dropout was active."""
 
     def within(self, call: Call) -> list[Value]:
         return self.values[call.start : call.stop]
@@ -98,11 +110,20 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def trace(model: nn.Module, example: Tensor) -> Trace:
+def trace(model: nn.Module, example: Tensor, training: bool = False) -> Trace:
+    """With `training`, take the paths that the model takes then, but leave its statistics alone."""
+    for path, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise UserError(
+                f"{f'the module {path!r}' if path else 'the model'} is compiled with TorchScript, so attention cannot "
+                "be put into it; build it without torch.jit.script, torch.jit.trace or torch.jit.load"
+            )
     recorder = _Recorder(model)
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
         for module in model.modules():
+            if training:
+                module.training = not isinstance(module, _NormBase)
             if module is not model:
                 stack.enter_context(module.register_forward_pre_hook(recorder.enter))
                 stack.enter_context(module.register_forward_hook(recorder.leave))
@@ -110,20 +131,30 @@ def trace(model: nn.Module, example: Tensor) -> Trace:
         recorder.record(images, "input", [])
         with recorder:
             output = model(images)
+    outputs = [(name, recorder.value_of(tensor)) for name, tensor in named_tensors(output)]
     root = recorder.current
-    root.stop, root.output = len(recorder.values), recorder.value_of(next(tensors_in(output), None))
+    root.stop, root.output = len(recorder.values), outputs[0][1] if outputs else None
     uses = Counter(call.module for call in recorder.calls)
     for call in recorder.calls:
         call.once = uses[call.module] == 1
-    return Trace(root, recorder.values)
+    return Trace(root, recorder.values, outputs, recorder.calls, recorder.squeezes, recorder.drops)
+
+
+def named_tensors(nested: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(nested, Tensor):
+        yield name, nested
+        return
+    if hasattr(nested, "_asdict"):
+        nested = nested._asdict()
+    elif is_dataclass(nested) and not isinstance(nested, dict):
+        nested = {key: getattr(nested, key) for key in nested.__dataclass_fields__}
+    if isinstance(nested, list | tuple | dict):
+        for key, item in nested.items() if isinstance(nested, dict) else enumerate(nested):
+            yield from named_tensors(item, f"{name}.{key}" if name else str(key))
 
 
 def tensors_in(nested: object) -> Iterator[Tensor]:
-    if isinstance(nested, Tensor):
-        yield nested
-    elif isinstance(nested, list | tuple | dict):
-        for item in nested.values() if isinstance(nested, dict) else nested:
-            yield from tensors_in(item)
+    return (tensor for _, tensor in named_tensors(nested))
 
 
 class _Recorder(TorchFunctionMode):
@@ -134,6 +165,7 @@ class _Recorder(TorchFunctionMode):
         self.calls: list[Call] = []
         self.values: list[Value] = []
         self.latest = WeakIdKeyDictionary()
+        self.squeezes = self.drops = False
 
     def value_of(self, tensor: object) -> Value | None:
         return self.latest.get(tensor) if isinstance(tensor, Tensor) else None
@@ -149,6 +181,8 @@ class _Recorder(TorchFunctionMode):
         call = self.current
         assert call.parent is not None
         call.stop, call.output, self.current = len(self.values), self.value_of(output), call.parent
+        if call.output and call.output is call.input:
+            call.output.relays.append(call)
 
     def record(self, tensor: Tensor, op: str, inputs: list[Value]) -> Value:
         value = self.latest[tensor] = Value(len(self.values), op, tuple(tensor.shape), inputs, self.current)
@@ -162,8 +196,11 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         inputs = list(dict.fromkeys(filter(None, map(self.value_of, tensors_in((args, kwargs))))))
-        result = func(*args, **kwargs)
-        op = getattr(func, "__name__", "").strip("_")
+        name = getattr(func, "__name__", "")
+        if inputs and is_bare_squeeze(name, args, kwargs):
+            self.squeezes, func = True, squeeze_within_images
+        self.drops |= "dropout" in name and bool(kwargs.get("training", kwargs.get("train", args[2:3] == (True,))))
+        result, op = func(*args, **kwargs), name.strip("_")
         for tensor in tensors_in(args[0] if op == "setitem" else result) if inputs else ():
             value = self.record(tensor, op, inputs)
             value.channels_last = value.is_map and _is_channels_last(value, args, kwargs)

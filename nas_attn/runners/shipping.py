@@ -13,6 +13,7 @@ from nas_attn import usercode
 from nas_attn.data.cache import area
 from nas_attn.data.dataset import Dataset
 from nas_attn.errors import StudyError
+from nas_attn.models.site import Site
 from nas_attn.study.folder import FolderStore, Store
 from nas_attn.study.identity import mismatch, user_files, versions, with_files
 from nas_attn.study.settings import Settings
@@ -67,21 +68,26 @@ class Shipment:
     settings: Settings
     files: dict[Path, bytes]
     """The user's files as they were when the search began."""
+    objects: dict[str, bytes]
+    sites: dict[str, list[Site]]
     data: Path
     store: Store
     versions: dict[str, str]
 
     @classmethod
-    def pack(cls, settings: Settings, dataset: Dataset, store: Store) -> Self:
-        return cls(
-            settings, {file: file.read_bytes() for file in user_files(settings)}, dataset.folder, store, versions()
-        )
+    def pack(cls, worker: "Worker", store: Store) -> Self:
+        from nas_attn.study.objects import copies
+
+        settings, sites, data = worker.settings, worker.factory.recorded_sites, worker.data.dataset.folder
+        files = {file: file.read_bytes() for file in user_files(settings)}
+        return cls(settings, files, copies(settings), sites, data, store, versions())
 
     def unpack(self) -> "Worker":
         """On a worker. A worker without a GPU of its own still sees them all, so the reservation picks the device."""
         import torch  # only now, so that an actor counts as started within a moment
 
         from nas_attn.runners.worker import Worker
+        from nas_attn.study.objects import revive
 
         if problem := mismatch(self.versions, versions()):
             raise StudyError(f"a node that joined later has {problem}")
@@ -90,9 +96,11 @@ class Shipment:
             self.store.fetch_data(data := area("datasets") / data.name)
         settings = self._with_local_files()
         usercode.pin(user_files(settings))
-        return Worker(
-            settings, Dataset.open(data), "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        )
+        revive(self.objects)
+        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        worker = Worker(settings, Dataset.open(data), device)
+        worker.factory.recorded_sites = self.sites
+        return worker
 
     def _with_local_files(self) -> Settings:
         if all(file.is_file() and file.read_bytes() == content for file, content in self.files.items()):

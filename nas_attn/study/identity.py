@@ -12,12 +12,15 @@ from typing import Any
 
 from nas_attn import usercode
 from nas_attn.errors import UserError
-from nas_attn.study.records import StudyRecord
+from nas_attn.models.settings import knobs_key
+from nas_attn.models.site import Site
+from nas_attn.study.records import History, StudyRecord
 from nas_attn.study.settings import Settings
 from nas_attn.training.recipe import CODE_KEYS
 
 _CARRIED_OVER = {"task", "model", "data", "objectives", "latency", "training", "search", "confirm"}
 _LIBRARIES = ("nas-attn", "torch", "torchvision", "timm", "numpy", "optuna", "ray", "scikit-learn")
+_OTHER_CODE = "code"
 _MUST_MATCH = ("nas-attn", "torch", "torchvision")
 
 
@@ -25,12 +28,12 @@ def with_files(settings: Settings, replace: Callable[[Path], object]) -> dict[st
     """The settings as data, with the path of each file that training reads replaced."""
     data = settings.model_dump(mode="json")
     for section, key in [("model", "name"), *(("training", key) for key in CODE_KEYS)]:
-        if usercode.is_reference(data[section][key]):
+        if usercode.is_file(data[section][key]):
             file, name = usercode.split_reference(data[section][key])
             data[section][key] = f"{replace(file)}:{name}"
     if settings.model.checkpoint:
         data["model"]["checkpoint"] = str(replace(settings.model.checkpoint))
-    data["plugins"] = [str(replace(plugin)) for plugin in settings.plugins]
+    data["plugins"] = [str(each if usercode.is_object(each) else replace(each)) for each in settings.plugins]
     return data
 
 
@@ -43,16 +46,40 @@ def user_files(settings: Settings) -> list[Path]:
 def identity(settings: Settings, fingerprint: str) -> dict[str, Any]:
     """Files count by their content, so a study may move, and a comment may change."""
     kept = _comparable(with_files(settings, _digest))
+    kept["plugins"] = [each for each in kept["plugins"] if not usercode.is_object(each)]
+    kept[_OTHER_CODE] = dict(_other_code(settings))
     # Points are positions in the space's lists, so their order matters too.
     kept["space"]["order"] = [[name, *knobs] for name, knobs in settings.space.attention.items()]
     kept["space"]["order"].append(list(settings.space.backbone))
     return json.loads(json.dumps(kept | {"data": f"images and labels with the fingerprint {fingerprint[:12]}"}))
 
 
-def recorded_identity(record: StudyRecord) -> dict[str, Any]:
-    """A key that was added since counts with its declared default, which is how the study ran without it."""
-    declared = _comparable(record.settings.model_dump(mode="json"))
-    return overlaid(declared, record.identity)
+def _other_code(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Attention types that were given from Python, and the parts of a package outside a named file's folder."""
+    yield from ((usercode.object_name(each), str(each)) for each in settings.plugins if usercode.is_object(each))
+    named: list[Path] = []
+    with_files(settings, named.append)
+    near = {file for path in named for file in _files_behind(path, whole_package=False)}
+    if further := [file for file in user_files(settings) if file not in near]:
+        yield "packages", f"files with the content {_content(further)}"
+
+
+def changes(record: StudyRecord, now: dict[str, Any]) -> list[str]:
+    """How an identity differs from the recorded one, in the parts that it has.
+
+    A key that was added since counts with its declared default, which is how the study ran without it.
+    """
+    recorded = overlaid(_comparable(record.settings.model_dump(mode="json")), record.identity)
+    # A type comes and goes with the candidates that use it.
+    if _OTHER_CODE in now:
+        known = recorded.get(_OTHER_CODE, {})
+        recorded[_OTHER_CODE] = {name: known.get(name, each) for name, each in now[_OTHER_CODE].items()}
+    return list(differences({key: recorded.get(key) for key in now}, now))
+
+
+def recorded_sites(history: History) -> dict[str, list[Site]]:
+    """For `Factory.recorded_sites`."""
+    return {knobs_key(record.knobs): record.sites for record in history.backbones.values()}
 
 
 def _comparable(data: dict[str, Any]) -> dict[str, Any]:
@@ -93,17 +120,21 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
         yield f"{key} was {'not set' if old is None else old} and is now {'not set' if new is None else new}"
 
 
-def _files_behind(path: Path) -> list[Path]:
+def _files_behind(path: Path, whole_package: bool = True) -> list[Path]:
     if not path.is_file():
         raise UserError(f"{path} does not exist")
-    return usercode.with_neighbours(path) if path.suffix == ".py" else [path]
+    return usercode.with_neighbours(path, whole_package) if path.suffix == ".py" else [path]
 
 
 def _digest(path: Path) -> str:
+    return f"a file with the content {_content(_files_behind(path, whole_package=False))}"
+
+
+def _content(files: list[Path]) -> str:
     digest = hashlib.sha256()
-    for file in _files_behind(path):
+    for file in files:
         digest.update(ast.unparse(usercode.parse(file)).encode() if file.suffix == ".py" else file.read_bytes())
-    return f"a file with the content {digest.hexdigest()[:12]}"
+    return digest.hexdigest()[:12]
 
 
 def versions() -> dict[str, str]:

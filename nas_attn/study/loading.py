@@ -1,7 +1,6 @@
 """From a study file and overrides to validated settings with absolute paths."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from nas_attn import usercode
 from nas_attn.errors import UserError, unknown
 from nas_attn.section import as_list, explain
 from nas_attn.study.identity import continued
+from nas_attn.study.objects import is_data, refer_to_objects
 from nas_attn.study.settings import Settings
 from nas_attn.study.yaml_reader import parse, read_mapping
 from nas_attn.tasks import named_datasets
@@ -19,6 +19,7 @@ from nas_attn.training.recipe import CODE_KEYS
 StudySource = str | Path | Mapping[str, Any]
 DEFAULT_SPACE = "lightweight"
 _SHORTHANDS = {"model": "name", "data": "source"}
+_IS_OBJECT: dict[str, Callable[[Any], bool]] = {"model": callable, "data": is_data}
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -30,7 +31,7 @@ def load_settings(
     `recorded` are the settings of the study that it continues.
     """
     if isinstance(study, Mapping):
-        raw, name, base = copy.deepcopy(dict(study)), "study", Path.cwd()
+        raw, name, base = _copied(study), "study", Path.cwd()
     else:
         file = _find(str(study), "studies", Path.cwd())
         raw, name, base = read_mapping(file), file.stem, file.parent
@@ -64,6 +65,13 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
+def _copied(content: Any) -> Any:
+    """The dicts and lists, but not the objects in them."""
+    if isinstance(content, Mapping):
+        return {key: _copied(each) for key, each in content.items()}
+    return type(content)(map(_copied, content)) if type(content) in (list, tuple) else content
+
+
 def _find(name: str, kind: Literal["studies", "search_spaces"], base: Path) -> Path:
     path, names = _absolute(name, base), shipped(kind)
     if path.is_file():
@@ -87,10 +95,10 @@ def _lowered(mapping: Mapping[Any, Any], only: Iterable[str] | None = None) -> d
 
 
 def _anchor(raw: dict[str, Any], base: Path) -> None:
-    """Make relative paths absolute, and read the files of the space and the candidates."""
+    """Make relative paths absolute, refer to objects, and read the files of the space and the candidates."""
 
     def code_or_name(text: str) -> str:
-        if not usercode.is_reference(text):
+        if not usercode.is_file(text):
             return text
         file, name = usercode.split_reference(text)
         return f"{_absolute(file, base)}:{name}"
@@ -109,7 +117,7 @@ def _anchor(raw: dict[str, Any], base: Path) -> None:
         return path(text)
 
     def path(text: str) -> str:
-        return str(_absolute(text, base))
+        return str(text if usercode.is_object(text) else _absolute(text, base))
 
     rules = {
         "model": {"name": model, "checkpoint": path},
@@ -117,10 +125,14 @@ def _anchor(raw: dict[str, Any], base: Path) -> None:
         "training": dict.fromkeys(CODE_KEYS, code_or_name),
     }
     for section, keys in rules.items():
-        if section in _SHORTHANDS and isinstance(raw.get(section), str | Path):
-            raw[section] = {_SHORTHANDS[section]: raw[section]}
+        given = raw.get(section)
+        if section in _SHORTHANDS and (isinstance(given, str | Path) or _IS_OBJECT[section](given)):
+            raw[section] = {_SHORTHANDS[section]: given}
         if isinstance(raw.get(section), dict):
-            values = raw[section] = _lowered(raw[section], keys)
+            raw[section] = _lowered(raw[section], keys)
+    refer_to_objects(raw)
+    for section, keys in rules.items():
+        if isinstance(values := raw.get(section), dict):
             values |= {key: rule(str(values[key])) for key, rule in keys.items() if values.get(key) is not None}
     if isinstance(raw.get("space"), str | Path):
         raw["space"] = read_mapping(_find(str(raw["space"]), "search_spaces", base))
@@ -143,7 +155,7 @@ def _override(raw: dict[str, Any], dotted: str, value: Any) -> None:
         elif not isinstance(section[part], dict):
             raise UserError(f"--set {dotted}: {part} is {section[part]!r}, which has no keys; set it as a whole")
         section = section[part]
-    section[_as_spelt_in(section, last)] = copy.deepcopy(value)
+    section[_as_spelt_in(section, last)] = _copied(value)
 
 
 def _as_spelt_in(section: dict[str, Any], key: str) -> str:

@@ -11,11 +11,11 @@ from torch import Tensor
 from nas_attn.training.loop import Trainer
 
 
-def pack(tensors: Mapping[str, Tensor]) -> bytes:
+def pack(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     # Copies, because safetensors refuses tied weights and channels-last strides.
     layout = torch.contiguous_format
     return safetensors.torch.save(
-        {key: each.to("cpu", copy=True, memory_format=layout) for key, each in tensors.items()}
+        {key: each.to("cpu", copy=True, memory_format=layout) for key, each in tensors.items()}, metadata
     )
 
 

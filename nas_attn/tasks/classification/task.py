@@ -1,5 +1,6 @@
 """Image classification: its recipe, augmentation, loss and scores, and what its exports say."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from torch import Generator, Tensor, nn
 
 from nas_attn import usercode
 from nas_attn.errors import UserError
-from nas_attn.models.factory import Factory, Knobs, knobs_key
-from nas_attn.models.trace import evaluating, tensors_in
+from nas_attn.models.factory import Factory, Knobs
+from nas_attn.models.outputs import class_scores
+from nas_attn.models.settings import knobs_key
+from nas_attn.models.trace import evaluating
 from nas_attn.tasks.classification.insight import describe_classifier
 from nas_attn.tasks.classification.readers.prepare import prepare
 from nas_attn.tasks.task import Task
@@ -39,6 +42,8 @@ class Classification(Task):
         self.classes = len(data.dataset.classes)
         self._weights = self._class_weights()
         self._loss = usercode.load(recipe.loss) if recipe.loss else self._cross_entropy
+        if isinstance(self._loss, nn.Module):  # it may hold class weights
+            self._loss = copy.deepcopy(self._loss).to(data.device)
         self._transform = usercode.load(recipe.transform) if recipe.transform else None
         self._metric = usercode.load(recipe.metric) if usercode.is_reference(recipe.metric) else None
 
@@ -74,8 +79,7 @@ class Classification(Task):
         return self._loss(self.predict(model, inputs), targets)
 
     def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        # Some networks add auxiliary outputs while they train.
-        return next(tensors_in(model(inputs))).float()
+        return class_scores(model, model(inputs)).float()
 
     def scorer(self, predictions: Tensor, labels: Tensor) -> Scorer:
         if metric := self._metric:

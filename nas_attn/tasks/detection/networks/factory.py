@@ -1,19 +1,21 @@
 """Building a detection study's networks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from torchvision import models
 
+from nas_attn import usercode
 from nas_attn.codegen.own_code import Script
 from nas_attn.codegen.slicing import call
 from nas_attn.errors import UserError
-from nas_attn.models.factory import Factory, Knobs, knobs_key
+from nas_attn.models.factory import Factory, Knobs
 from nas_attn.models.fitting import Fit, Shape
 from nas_attn.models.insertion import seeded
-from nas_attn.models.sources import Arguments, BuiltIn, Normalisation, OwnFile, Timm, Torchvision
+from nas_attn.models.settings import ModelSettings, knobs_key
+from nas_attn.models.sources import Arguments, BuiltIn, Normalisation, OwnFile, OwnObject, Timm, Torchvision
 from nas_attn.models.trace import evaluating
 from nas_attn.tasks.detection.networks.detector import Detector
 from nas_attn.tasks.detection.networks.layout import DetectorLayout, part_of
@@ -68,7 +70,12 @@ class TorchvisionDetector(Torchvision):
 class DetectorFactory(Factory):
     noun = "detector"
     layout_type = DetectorLayout
-    sources = (BuiltInDetector, TorchvisionDetector, OwnFile)
+    sources = (BuiltInDetector, TorchvisionDetector, OwnFile, OwnObject)
+
+    @classmethod
+    def trained_inputs(cls, settings: ModelSettings) -> dict[str, Any]:
+        """A library's detectors take any size, so only an export's weights have one."""
+        return super().trained_inputs(settings) if settings.checkpoint else {}
 
     def backbone(self, knobs: Knobs, seed: int) -> nn.Module:
         self.fit(knobs)
@@ -89,7 +96,7 @@ class DetectorFactory(Factory):
     def arguments(self, knobs: Knobs) -> Arguments:
         given = super().arguments(knobs)
         is_ours_to_set = "num_classes" in given and "num_classes" not in {*self.settings.knobs, *knobs}
-        if is_ours_to_set and not (self.source.files and self._has_adapter):
+        if is_ours_to_set and not (self.source.is_own and self._has_adapter):
             given["num_classes"] += 1  # torchvision's convention counts the background
         return given
 
@@ -116,11 +123,13 @@ class DetectorFactory(Factory):
 
     def _started(self, knobs: Knobs, seed: int) -> tuple[Detector, list[str]]:
         with seeded(seed):
-            detector = wrap(self.source.build(self.arguments(knobs)), self.classes)
+            keeps_weights = self.settings.pretrained and usercode.is_object(self.settings.name)
+            detector = wrap(self.source.build(self.arguments(knobs), keeps_weights), self.classes)
         if self.settings.fine_tunes:
             detector.starts_pretrained = True  # type: ignore[assignment]
-        if self._checkpoint:
-            return detector, load_weights(detector, self._checkpoint, f"model.checkpoint: {self.settings.checkpoint}")
+        if self.checkpoint:
+            origin = f"model.checkpoint: {self.settings.checkpoint}"
+            return detector, load_weights(detector, self._tensors(detector, knobs), origin, self._replaced(knobs))
         if self.settings.pretrained and (weights := self._published_weights(knobs)):
             return detector, load_weights(detector, weights, "model.pretrained")
         return detector, []
@@ -155,7 +164,7 @@ class DetectorFactory(Factory):
             raise UserError(
                 f"{name} cannot detect in images of {'×'.join(map(str, self.shape))} "
                 f"({type(error).__name__}: {error}). Check data.image_size. "
-                f"{_CONVENTIONS * bool(self.source.files)}"
+                f"{_CONVENTIONS * self.source.is_own}"
             ) from error
         if scores.shape[2:] != (self.classes,) or boxes.shape != (*scores.shape[:2], 4):
             raise UserError(
@@ -164,7 +173,9 @@ class DetectorFactory(Factory):
             )
 
 
-def load_weights(detector: nn.Module, state: Mapping[str, Tensor], origin: str) -> list[str]:
+def load_weights(
+    detector: nn.Module, state: Mapping[str, Tensor], origin: str, replaced: Collection[str] = ()
+) -> list[str]:
     """Load them into the module whose names they have. Returns the paths of the modules left without weights."""
     shapes = {key: tensor.shape for key, tensor in detector.state_dict().items()}
     owners = [path for path, _ in detector.named_modules() if path.count(".") < _DEEPEST_OWNER]
@@ -174,6 +185,7 @@ def load_weights(detector: nn.Module, state: Mapping[str, Tensor], origin: str) 
     # Names that the model lacks are passed on, because torchvision's modules translate those of older versions.
     missing = detector.load_state_dict(fitting, strict=False).missing_keys
     missing = [key for key in missing if not key.endswith("num_batches_tracked")]
+    missing = [key for key in missing if key.rpartition(".")[0] not in replaced]
 
     fresh = dict.fromkeys(key.rpartition(".")[0] for key in missing)
     # Another number of classes changes only the length of the last layers, whatever they are called.

@@ -20,7 +20,8 @@ _WORDS: dict[str, Part] = {
 
 def part_of(path: str) -> Part:
     """By the outermost name in a module's path that tells. The backbone of torchvision holds its `fpn`."""
-    return next((_WORDS[word] for word in re.split(r"[._\d]", path.lower()) if word in _WORDS), "backbone")
+    words = re.split(r"[._\d]|(?<=[a-z])(?=[A-Z])", path)
+    return next((_WORDS[word] for word in map(str.lower, words) if word in _WORDS), "backbone")
 
 
 class DetectorLayout(Layout):
@@ -47,15 +48,19 @@ class DetectorLayout(Layout):
 
 def _predicts(block: Block) -> bool:
     """Whether it is in a head by name, or no layer follows it."""
-    pending, seen = [block.output], set()
-    while pending and part_of(block.call.path) != "head":
+    return part_of(block.call.path) == "head" or not _feeds_a_layer(block.output)
+
+
+def _feeds_a_layer(output: Value) -> bool:
+    pending, seen = [output], set()
+    while pending:
         for value in pending.pop().consumers:
             if value.is_layer:
-                return False
+                return True
             if value not in seen:
                 seen.add(value)
                 pending.append(value)
-    return True
+    return False
 
 
 def _output_sites(graph: Trace) -> Iterator[Site]:
@@ -63,10 +68,11 @@ def _output_sites(graph: Trace) -> Iterator[Site]:
     after = (value for value in graph.values if part_of(value.call.path) != "backbone" or value.op == "interpolate")
     last_layer = next(value for value in reversed(graph.values) if value.is_layer)
     start = next((value.index for value in after if graph.values[0] not in value.inputs), last_layer.index)
+    start = min([start, *(call.stop for call in graph.calls if call.path == "network.backbone")])
     number = 0
     for value in graph.values[1:start]:
         readers = [reader for reader in value.consumers if reader.index >= start and reader.is_map]
-        if value.is_map and readers and (tap := _tap(value, readers)):
+        if value.is_map and readers and _feeds_a_layer(value) and (tap := _tap(value, readers)):
             number += 1
             name = f"outputs.block{number}.after"
             yield Site(name, "outputs", number, "after", value.channels, value.size, *tap, value.channels_last)

@@ -67,7 +67,7 @@ def ray_runner(worker: Worker, folder: Path, largest: Architecture, counts: Mapp
         if not is_private:
             cluster.await_node(request, wishes.patience)
             cluster.check_versions(request, wishes.patience)
-        runner = RayRunner(worker, ray.put(Shipment.pack(settings, dataset, store)), request)
+        runner = RayRunner(worker, ray.put(Shipment.pack(worker, store)), request)
         if wishes.gpus_per_trial == "auto" and gpus:
             runner.pack_gpus(largest)
         yield runner

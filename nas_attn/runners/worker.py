@@ -36,7 +36,7 @@ _REPORT_EVERY_SECONDS = 2
 
 
 def make_factory(settings: Settings, dataset: Dataset) -> Factory:
-    for plugin in settings.plugins:
+    for plugin in settings.plugin_files:
         usercode.load_module(plugin)
     return TASKS[settings.task].load().factory_type(settings.model, dataset.shape, len(dataset.classes))
 
@@ -96,7 +96,7 @@ class Worker:
         heads = [model.get_submodule(path) for path in self.factory.fit(job.architecture.backbone).heads]
         fitted = list(map(model.get_submodule, self.task.fitted_layers(self.factory, job.architecture.backbone)))
         # A user's code may branch in Python, which a replayed graph would silently stop doing.
-        has_user_code = self.factory.source.files or settings.plugins or self.recipe.loss
+        has_user_code = self.factory.source.is_own or settings.plugins or self.recipe.loss
         static = self.task.is_static and not has_user_code
         built_in = not (self.factory.source.needs_guard or settings.plugins)
         # A tenth of the training set keeps learning curves to a few percent of a run's time.

@@ -10,8 +10,9 @@ from torch import nn
 from nas_attn import attention
 from nas_attn.errors import UserError
 from nas_attn.models.cost import count
-from nas_attn.models.factory import Factory, knobs_key
-from nas_attn.models.insertion import Spec, example_at, make_slot, resolve, seeded, split
+from nas_attn.models.factory import Factory
+from nas_attn.models.insertion import Spec, example_at, resolve, seeded, split
+from nas_attn.models.settings import knobs_key
 from nas_attn.models.site import Site
 from nas_attn.models.sites import Layout
 from nas_attn.models.trace import evaluating, tensors_in
@@ -74,8 +75,9 @@ class Catalog:
         """What the placement adds to the backbone, in the order of `COUNTS`."""
         added = np.zeros(len(COUNTS), dtype=np.int64)
         for site, spec in placement.items():
-            if (key := module_key(site, spec)) not in self._slot_counts:
-                self._slot_counts[key] = self._count_slot(site, spec)
+            # A checkpoint's attention may differ from a new module by its blend.
+            if (key := (module_key(site, spec), self.factory.checkpoint and site.name)) not in self._slot_counts:
+                self._slot_counts[key] = self._count_slot(backbone, site, spec)
             added += self._slot_counts[key] - backbone.replaceable.get(site, 0)
         return added
 
@@ -100,11 +102,11 @@ class Catalog:
                 break
         return min(tried, key=lambda backbone: abs(backbone.counts[column] - target)).architecture({})
 
-    def _count_slot(self, site: Site, spec: Spec) -> np.ndarray:
+    def _count_slot(self, backbone: Backbone, site: Site, spec: Spec) -> np.ndarray:
         example = example_at(site)
         try:
             with seeded(0):
-                slot = make_slot(site, spec, self.factory.settings.starts_as_identity)
+                slot = self.factory.slot(backbone.knobs, site, spec)
             cost = count(slot, example)
             with evaluating(slot):
                 shape = slot(example).shape

@@ -167,6 +167,11 @@ class Settings(Section):
         return self
 
     @property
+    def plugin_files(self) -> list[Path]:
+        """The other entries of `plugins` refer to types that were given from Python."""
+        return [plugin for plugin in self.plugins if not usercode.is_object(plugin)]
+
+    @property
     def costs(self) -> list[str]:
         """What the objectives want small."""
         named = ("params" if name == "efficiency" else name for name in self.objectives if name != "accuracy")

@@ -197,7 +197,8 @@ def _set_modes(model: nn.Module, new: Collection[nn.Module], recipe: Recipe) -> 
 
 def _lay_out(model: Any, data: Data, is_known_to_work: bool) -> None:
     """Channels-last is much faster, but code that flattens a map with `view` cannot take it."""
-    data.memory_format = torch.channels_last
+    has_volumes = any(each.dim() == 5 for each in model.state_dict().values())  # which torch cannot lay out so
+    data.memory_format = torch.contiguous_format if has_volumes else torch.channels_last
     model.to(data.device, memory_format=data.memory_format)
     if not is_known_to_work:
         images, _ = next(data["train"].batches(torch.arange(2), 2))

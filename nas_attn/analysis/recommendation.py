@@ -18,6 +18,8 @@ class Recommendation:
 def recommend(results: pd.DataFrame, history: History) -> Recommendation | None:
     """The test split decides which networks may be picked; among those, only validation and cost choose."""
     table = results[(results["runs"] > 0) & results["feasible"]]
+    if history.study.command == "train" and history.runs:  # the folder may hold earlier trainings
+        table = table[table["id"] == (history.study.network or list(history.runs.values())[-1].id)]
     if table.empty:
         return None
     settings = history.study.settings

@@ -48,7 +48,8 @@ def main() -> None:
         names += [f"{figure}_seed{seed}" for figure in FIGURES for seed in range(SEEDS)]
         TABLE.write_text(",".join(names) + "\n")
     done = len(TABLE.read_text().splitlines()) - 1
-    with set_up(load_settings("quickstart"), "quickstart", False) as setup, tempfile.TemporaryDirectory() as scratch:
+    settings = load_settings("quickstart", {"cluster.checkpoint_every": "9d"})  # every job has the same number
+    with set_up(settings, "quickstart", False) as setup, tempfile.TemporaryDirectory() as scratch:
         worker, store = setup.worker("cpu"), FolderStore(Path(scratch))
         for choices in list(product(*CHOICES))[done:]:
             network = architecture(*choices)

@@ -11,6 +11,7 @@ from nas_attn.analysis.recommendation import Recommendation, against_model, agai
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import amount, interval, metric_name, one_line
 from nas_attn.errors import counted
+from nas_attn.study.records import MISHAPS
 
 LEAST_ACTIVITY = 0.01
 """Modules that change their maps by less than this share have stayed switched off."""
@@ -87,6 +88,7 @@ class _Answer:
     def sentences(self) -> Iterator[str]:
         if self.is_training:
             yield self._figures()
+            yield from self.history.study.remarks
             yield from _incomplete_runs(self.study)
             return
         yield self._choice()
@@ -104,6 +106,7 @@ class _Answer:
             )
         if not self.pick["on_front"] and self.results["on_front"].any():
             yield "Some networks on the front look better on validation, but only a win on fresh seeds makes a pick."
+        yield from self.history.study.remarks
         yield from _incomplete_runs(self.study)
         yield f"Next: {self._next_step()}"
 
@@ -141,12 +144,13 @@ class _Answer:
         if not parts:
             yield f"{subject} cannot be judged: fewer than two confirmation runs of its plain backbone completed."
             return
-        scores = ", and ".join(parts)
-        yield f"{subject} was retrained on {row['seeds']} fresh seeds. On the test split it scores {scores}."
+        scores, folds = ", and ".join(parts), self.history.study.data.folds
+        where = f"{folds} folds of the images outside validation" if folds > 1 else "the test split"
+        yield f"{subject} was retrained on {row['seeds']} fresh seeds. On {where} it scores {scores}."
         last = [each for each in self.rounds if row["id"] in each.ends][-1]
         pairs: Any = zip(*(last.runs(name, last.ends[row["id"]]) for name in (row["id"], rival)), strict=True)
-        if lost := sum(run.status != "complete" and other.status == "complete" for run, other in pairs if other):
-            yield f"That counts {counted(lost, 'run')} that did not complete as 0."
+        if lost := sum(run.status == "diverged" and other.status == "complete" for run, other in pairs if other):
+            yield f"That counts {counted(lost, 'run')} that diverged as 0."
 
     def _gates(self) -> Iterator[str]:
         pick = self.pick
@@ -185,7 +189,7 @@ class _Answer:
                     f"run the search again with --set confirm.seeds={needed.min()}."
                 )
         if len(undecided):
-            images = counted(self.history.study.data.images["test"], "test image")
+            images = counted(self.history.study.data.tested("images"), "test image")
             return f"more images. Even {_SEEDS_WORTH_TRYING} seeds would not decide it on {images}."
         if finalists["rival_gain"].isna().all():
             return "find out why the plain backbone's runs failed; `nas-attn results --runs` gives the causes."
@@ -214,4 +218,6 @@ def _incomplete_runs(study: Study) -> list[str]:
     total, expected = statuses.total(), ("complete", "stopped") if statuses["complete"] else ()
     parts = [f"{number:,} {status.replace('_', ' ')}" for status, number in statuses.items() if status not in expected]
     more = " The study is still running, or was interrupted." * ("unfinished" in statuses)
+    for run in [run for run in study.history.runs.values() if run.status in MISHAPS][:1]:
+        more += f" Runs that the machine lost are no evidence, and resuming tries them again. The first: {run.error}"
     return [f"Of {counted(total, 'run')}: {', '.join(parts)}.{more}"] if parts else []

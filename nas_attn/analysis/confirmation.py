@@ -102,7 +102,7 @@ class Round:
         pairs: Any = list(zip(self.runs(tested, look), self.runs(reference, look), strict=True))
         if not all(map(all, pairs)):
             return None
-        found = difference(pairs, self._history.study.data.images[split], split)
+        found = difference(pairs, self._history.study.data, split)
         return found and replace(found, share=look.share)
 
     def standing(self, finalist: Finalist, look: Look) -> Standing:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
-from nas_attn.study.records import Look, Outcome
+from nas_attn.study.records import DataSummary, Look, Outcome
 
 MOST_SEEDS = 1000
 MOST_LOOKS, _FIRST_LOOK = 5, 3
 _LAST_SHARE = 0.58
 """Looks share their seeds, so their shares may add up to more than 1. A test simulates the rate that they spend."""
+_EVIDENCE = ("complete", "diverged")
 POWER = 0.8
 TYPICAL_DISAGREEMENT = 0.01
 """Before any run: the share of images on which two similar architectures are assumed to differ, whatever the seed."""
@@ -40,6 +41,8 @@ class Difference:
     """What no number of seeds removes."""
     share: float = 1.0
     """That of the look at which it was taken."""
+    groups: float = math.inf
+    """The independent units behind `image_variance`."""
 
     def at(self, look: Look) -> "Difference":
         """What the look would show if the mean and the variances stayed as they are."""
@@ -52,7 +55,9 @@ class Difference:
         The images are the same at every look, so only the seeds' part pays for looking often.
         """
         from_seeds = stdtrit(self.seeds - 1, 1 - self.share * alpha / 2) ** 2 * self.seed_variance / self.seeds
-        return math.sqrt(from_seeds + ndtri(1 - alpha / 2) ** 2 * self.image_variance)
+        if self.groups < 2:
+            return math.inf
+        return math.sqrt(from_seeds + stdtrit(self.groups - 1, 1 - alpha / 2) ** 2 * self.image_variance)
 
     def interval(self, alpha: float) -> tuple[float, float]:
         margin = self.margin(alpha)
@@ -80,27 +85,46 @@ class Difference:
         return next(n for n in range(self.seeds + 1, MOST_SEEDS + 2) if self.at(Look(n)).margin(alpha) < margin)
 
 
-def difference(pairs: Sequence[tuple[Outcome, Outcome]], images: int, split: str = "test") -> Difference | None:
+def difference(pairs: Sequence[tuple[Outcome, Outcome]], data: DataSummary, split: str = "test") -> Difference | None:
     """Compare the first run of each pair with the second, of the same seed. None with fewer than two usable pairs.
 
-    A first run that did not complete scores 0. A second that did not complete drops its pair, so that a failure
-    never speaks for the network under test.
+    The pairs are those of the first confirmation seeds, in order. A first run that diverged scores 0. Any other run
+    that did not complete drops its pair: it is no evidence, and must never speak for the network under test.
     """
-    prefix = "test_" if split == "test" else ""
-    usable = [(run, reference) for run, reference in pairs if reference.status == "complete"]
-    if len(usable) < 2:
+    prefix, count = ("test_", data.folds) if split == "test" else ("", 1)
+    kept = [at for at, (run, other) in enumerate(pairs) if run.status in _EVIDENCE and other.status == "complete"]
+    if len(kept) < 2:
         return None
+    usable, folds = [pairs[at] for at in kept], np.array(kept) % count
     scores = np.array([[getattr(each, f"{prefix}accuracy") or 0.0 for each in pair] for pair in usable])
     gains = scores[:, 0] - scores[:, 1]
+    if split == "test":
+        images, groups = (data.tested(unit, len(set(folds))) for unit in ("images", "groups"))
+    else:
+        images, groups = data.images[split], data.groups.get(split, data.images[split])
     resampled = [[getattr(each, f"{prefix}resampled") for each in pair] for pair in usable]
     if all(reference for _, reference in resampled):
         covariance = np.cov([np.subtract(run or 0.0, reference) for run, reference in resampled])
+        covariance *= folds[:, None] == folds
         # What two seeds share is the images' part. The diagonal also holds luck that the seeds' spread already counts.
         shared = (covariance.sum() - covariance.trace()) / (len(usable) * (len(usable) - 1))
+        if data.groups:  # a bootstrap of few groups understates their spread
+            shared *= groups / max(groups - len(set(folds)), 1)
     else:  # the user's own function gave only scores, so nothing is known about pairing
-        shared = sum(mean * abs(100 - mean) for mean in scores.mean(axis=0)) / images
-    image_variance = max(shared, 0.0) + _UNSEEN_DISAGREEMENTS * (100 / images) ** 2
-    return Difference(float(gains.mean()), len(usable), float(gains.var(ddof=1)), float(image_variance))
+        shared = sum(mean * abs(100 - mean) for mean in scores.mean(axis=0)) / groups
+    image_variance = max(shared, 0.0) + _UNSEEN_DISAGREEMENTS * (100 / images) ** 2 + _overlap(gains, folds, count)
+    units = groups if data.groups else math.inf
+    return Difference(float(gains.mean()), len(usable), float(gains.var(ddof=1)), float(image_variance), groups=units)
+
+
+def _overlap(gains: np.ndarray, folds: np.ndarray, count: int) -> float:
+    """Nadeau and Bengio's allowance for overlapping training sets: the folds' variance × test size / training size."""
+    if count == 1:
+        return 0.0
+    within = [gains[folds == fold] - gains[folds == fold].mean() for fold in set(folds)]
+    # Where a fold has several seeds, their own noise can be told from the fold's and left out.
+    seeds_alone = np.square(np.concatenate(within)).sum() / max(len(gains) - len(within), 1)
+    return max(gains.var(ddof=1) - seeds_alone, 0.0) / (count - 1)
 
 
 def typical_image_variance(images: int) -> float:
@@ -112,11 +136,14 @@ def smallest_effect(images: int, comparisons: int) -> float:
     return float(ndtri(1 - error_rate(1, comparisons) / 2) + ndtri(POWER)) * math.sqrt(typical_image_variance(images))
 
 
-def looks_up_to(most: int, step: int) -> list[Look]:
-    """Up to `MOST_LOOKS` looks, at least `step` seeds apart. Early ones are strict, so the last loses little power."""
-    first = max(_FIRST_LOOK, step)
-    count = min(max(most - first, 0) // step + 1, MOST_LOOKS)
+def looks_up_to(most: int, step: int, folds: int = 1) -> list[Look]:
+    """Up to `MOST_LOOKS` looks, at least `step` seeds apart and after whole turns of the folds.
+
+    Early ones are strict, so that the last loses little power.
+    """
+    first = max(_FIRST_LOOK, step, folds)
+    count = min(max(most - first, 0) // max(step, folds) + 1, MOST_LOOKS)
     if count == 1:
         return [Look(most)]
-    counts = np.linspace(first, most, count).round().astype(int).tolist()
+    counts = sorted({min(math.ceil(round(seeds) / folds) * folds, most) for seeds in np.linspace(first, most, count)})
     return [Look(seeds, round(_LAST_SHARE * (seeds / most) ** 3, 6)) for seeds in counts]

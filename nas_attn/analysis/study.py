@@ -22,6 +22,7 @@ RUN_COLUMNS = [
     "id",
     "phase",
     "seed",
+    "fold",
     "status",
     "accuracy",
     "test_accuracy",
@@ -41,7 +42,7 @@ FINDINGS = [
 RESULT_COLUMNS = [
     "id", "architecture", "role", "status", "runs", "accuracy", "deviation", "estimate", "params", "macs", "other_ops",
     "latency", "efficiency", "feasible", "on_front", "plain_id", "test_accuracy", "test_deviation", *FINDINGS,
-    "estimate_low", "estimate_high", "activity", "recommended",
+    "estimate_low", "estimate_high", "activity", "recommended", "latency_low", "latency_high",
 ]  # fmt: skip
 _TEXT = ("verdict", "equal_cost_id", "model_verdict", "win")
 
@@ -119,10 +120,12 @@ def result_table(history: History) -> pd.DataFrame:
     """Best first. Only complete runs count towards the figures."""
     runs = run_table(history)
     complete = runs[runs["status"] == "complete"].groupby("id")
-    known = ["id", "label", "role", "params", "macs", "other_ops", "latency", "plain_id"]
+    known = ["id", "label", "role", "params", "macs", "other_ops", "latency", "latency_low", "latency_high", "plain_id"]
     rows = [[getattr(record, key) for key in known] for record in history.architectures.values()]
     table = pd.DataFrame(rows, columns=known).rename(columns={"label": "architecture"}).set_index("id", drop=False)
-    table = table[table.index.isin(set(runs["id"]))].astype({"latency": float})
+    table = table[table.index.isin(set(runs["id"]))].astype(
+        dict.fromkeys(["latency", "latency_low", "latency_high"], float)
+    )
     table["runs"] = complete.size().reindex(table.index, fill_value=0)
     table["status"] = runs.groupby("id")["status"].last().reindex(table.index).mask(table["runs"] > 0, "complete")
     for prefix in ("", "test_"):
@@ -137,7 +140,7 @@ def result_table(history: History) -> pd.DataFrame:
 
     settings = history.study.settings
     table["feasible"] = True
-    for name, limit in settings.constraints.limits.items():
+    for name, limit in history.limits.items():
         table["feasible"] &= ~(table[name] > limit)
     table["on_front"] = on_front(table, settings.objectives)
 

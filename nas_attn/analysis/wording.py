@@ -1,6 +1,7 @@
 """A study's figures in plain words, for the terminal and the report alike."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 from nas_attn.analysis.study import Study
@@ -36,8 +37,8 @@ def interval(row: Any, column: str = "gain") -> str:
     return f"{row[column]:+.2f} points (interval {row[f'{column}_low']:+.2f} to {row[f'{column}_high']:+.2f})"
 
 
-def export_command(study: Study) -> str:
-    folder = str(study.folder)
+def export_command(study: Study, shown: Path | None = None) -> str:
+    folder = str(shown or study.folder)
     return shlex.join(
         ["nas-attn", "export", f"./{folder}" if folder.startswith("-") else folder, "--out", "exports/best"]
     )

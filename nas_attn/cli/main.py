@@ -96,6 +96,7 @@ def results(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Several studies are compared.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: reports/NAME.html")] = None,
+    images: Annotated[bool, typer.Option(help="Show sample images of the data.")] = True,
 ) -> None:
     """Write one self-contained HTML page."""
     from nas_attn.analysis.study import open_study
@@ -104,7 +105,7 @@ def report(
 
     studies = [open_study(folder) for folder in folders]
     path = out or default_report("-vs-".join(study.name for study in studies))
-    write_report(studies, path)
+    write_report(studies, path, images)
     print(path)
 
 
@@ -135,7 +136,7 @@ def export(
         str, typer.Option(help="recommended, efficiency, accuracy, front, plain, or an id.")
     ] = "recommended",
     min_accuracy: Annotated[str | None, typer.Option(metavar="PERCENT", help="The mean on validation.")] = None,
-    max_params: Annotated[str | None, typer.Option(metavar="N", help="Such as 300k or 1.5M.")] = None,
+    max_params: Annotated[str | None, typer.Option(metavar="N", help="Such as 300k, 1.5M or 0.5x.")] = None,
     max_macs: Annotated[str | None, typer.Option(metavar="N", help="Such as 40M.")] = None,
     study: Annotated[str | None, typer.Option(metavar="FILE", help="Says where the data and code are now.")] = None,
     skip: Annotated[list[str] | None, typer.Option(metavar="FORMAT", help="Leave out onnx or pt2.")] = None,
@@ -158,6 +159,15 @@ def logs(folder: Folder, out: NewFolder) -> None:
     write_logs(open_study(folder), out)
     print(shlex.join(["optuna-dashboard", str(out.absolute() / JOURNAL)]))
     print(shlex.join(["tensorboard", "--logdir", str(out.absolute() / EVENTS)]))
+
+
+@app.command()
+def scores(folder: Folder, out: NewFolder) -> None:
+    """Write each retrained classifier's predictions, scores by class and confusion matrix."""
+    from nas_attn.analysis.study import open_study
+    from nas_attn.export.scores import write_scores
+
+    print("\n".join(map(str, write_scores(open_study(folder), out))))
 
 
 @app.command("list")

@@ -68,6 +68,7 @@ class Record:
     fingerprints: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     shareable_notes: list[str] = field(default_factory=list)
+    has_own_test: bool = True
 
     @classmethod
     def read(cls, key: str) -> "Record":

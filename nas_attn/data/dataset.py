@@ -49,6 +49,7 @@ class Dataset:
     splits: dict[str, Split] = field(repr=False)
     _lease: Lease = field(repr=False)
     crop: float = 1.0
+    has_own_test: bool = True  # whether the test split is the source's, and not one that was made here
     names_file: Path | None = None  # says where each image came from; see `split_table`
 
     @classmethod
@@ -77,4 +78,7 @@ class Dataset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling the memory maps would copy every image.
-        return self.open, (self.folder, {key: getattr(self, key) for key in ("notes", "shareable_notes", "names_file")})
+        return self.open, (
+            self.folder,
+            {key: getattr(self, key) for key in ("notes", "shareable_notes", "names_file", "has_own_test")},
+        )

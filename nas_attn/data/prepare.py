@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from nas_attn.data import cache
 from nas_attn.data.dataset import MANIFEST, SPLITS, Dataset, array_path
 from nas_attn.data.formats import ImageFormat
-from nas_attn.data.listing import Listing, Source
+from nas_attn.data.listing import TEST, Listing, Source
 from nas_attn.data.notes import Note, shareable
 from nas_attn.data.scan import Decoding, Scan, decode_all, scan_all
 from nas_attn.data.settings import FOR_SOME_SOURCES, DataSettings
@@ -24,7 +24,7 @@ from nas_attn.data.splits import Selection
 from nas_attn.errors import UserError, counted, some
 
 # Raise this when the same source would be prepared differently, so that older entries are not reused.
-VERSION = 2
+VERSION = 3
 
 Select = Callable[[Listing, Scan, ImageFormat, DataSettings], Selection]
 CHUNK_BYTES = 1 << 20
@@ -32,7 +32,9 @@ CHUNK_BYTES = 1 << 20
 
 def cached_or_built(source: Source, choose: Select, settings: DataSettings, progress: bool) -> Dataset:
     """Decode and split the source, unless the cache has it from the same files and settings."""
-    key = hashlib.sha256(ascii((VERSION, choose.__name__, settings.model_dump())).encode()).hexdigest()[:20]
+    key = hashlib.sha256(
+        ascii((VERSION, choose.__name__, settings.model_dump(exclude={"folds"}))).encode()
+    ).hexdigest()[:20]
     stamp = None if source.watched is None else _stamp(source.watched)
     try:
         if dataset := _cached(key, stamp):
@@ -80,6 +82,7 @@ def _cached(key: str, stamp: str | None) -> Dataset | None:
 
 def _open(key: str, record: cache.Record) -> Dataset:
     own = {"notes": record.notes, "shareable_notes": record.shareable_notes, "names_file": cache.names_file(key)}
+    own["has_own_test"] = record.has_own_test
     return Dataset.open(cache.area("datasets") / record.fingerprints[0], own)
 
 
@@ -143,6 +146,7 @@ def build(listing: Listing, select: Select, settings: DataSettings, scratch: Pat
     fingerprint.update(np.concatenate(list(selection.groups.values())).astype("<i8").tobytes())
     notes = [*listing.notes, *_decoding_notes(listing, scan, image_format), *selection.notes]
     record = cache.Record(None, [fingerprint.hexdigest()[:20]], list(map(str, notes)), list(map(shareable, notes)))
+    record.has_own_test = TEST in listing.splits
     manifest |= {
         "mean": moments.mean.tolist(),
         "std": moments.std.tolist(),

@@ -32,6 +32,7 @@ class DataSettings(Section):
     val_fraction: Fraction | None = Field(None, description="Share held out if there is no validation split")
     test_fraction: Fraction | None = Field(None, description="Share held out if there is no test split")
     seed: int = Field(0, ge=0, description="Fixes the splits and subsets")
+    folds: Annotated[int, Field(ge=1, le=100)] | Literal["auto"] = Field("auto", description="Folds of confirmation")
     version: int = Field(2, ge=1, le=2, description="1 reads and splits the source as studies of format 1 did")
     max_train: Count | None = Field(None, description="Use a stratified subset of the training split")
     max_val: Count | None = Field(None, description="Use a stratified subset of the validation split")

@@ -37,6 +37,12 @@ def check_replaceable(file: Path, settings: DataSettings) -> None:
                 raise UserError(f"--splits {file}: it holds something else and is left alone; name another file")
 
 
+def names_in_test(dataset: Dataset) -> list[str]:
+    """Each test image's file, or else its position in the source."""
+    names = json.loads(dataset.names_file.read_bytes())["names"] if dataset.names_file else []
+    return names[-len(dataset.splits["test"]) :]
+
+
 def write_split_table(dataset: Dataset, file: Path) -> bool:
     """Returns whether the images are files, without which the table cannot be a `data.source`."""
     assert dataset.names_file

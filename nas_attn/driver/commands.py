@@ -24,7 +24,7 @@ from nas_attn.space.spec import SpaceSpec
 from nas_attn.strategy.confirmation import Retraining, candidate_architecture
 from nas_attn.strategy.phases import phases
 from nas_attn.strategy.search import Phase, Search
-from nas_attn.study.folder import FolderStore, claim, read_history, recorded_settings
+from nas_attn.study.folder import FolderStore, Ownership, claim, read_history, recorded_settings
 from nas_attn.study.loading import StudySource, load_settings
 from nas_attn.study.records import Clock, Command, History
 from nas_attn.study.settings import DEFAULT_TRIALS, Constraints, Settings
@@ -73,6 +73,7 @@ def train(
         update={
             "space": SpaceSpec(attention={"none": {}}),
             "constraints": Constraints(),
+            "data": settings.data.model_copy(update={"folds": 1}),
             "search": settings.search.model_copy(update={"time": None, "early_stopping": False}),
             "cluster": settings.cluster.model_copy(update={} if is_remote or seeds > 1 else {"runner": "local"}),
         }
@@ -107,6 +108,7 @@ def _conduct(
 ) -> Study:
     folder = destination.folder.resolve()
     with claim(folder), ExitStack() as stack:
+        ownership = Ownership(folder)
         # The runner starts when it is first needed, so that a finished study starts no Ray.
         runner = cache(lambda: stack.enter_context(open_runner(setup, folder, largest)))
         ledger = open_ledger(setup, folder, command, train_on, largest.id if command == "train" else None)
@@ -122,6 +124,7 @@ def _conduct(
         _account_for_time(sitting)
         if len(sitting.history.order) == events:
             log.warning("%s", _nothing_left(sitting, command, destination.folder))
+        ownership.check()
         study = open_study(destination.folder)
         write_report([study], destination.report)
         return study

@@ -56,9 +56,13 @@ def _data(setup: Setup) -> Iterator[str]:
     yield f"{setup.settings.data.source}: {sizes} images of {'×'.join(map(str, dataset.shape))}"
     more = ", ..." * (len(dataset.classes) > _CLASSES_SHOWN)
     yield f"{len(dataset.classes)} classes: {', '.join(dataset.classes[:_CLASSES_SHOWN])}{more}"
+    folds = int(setup.settings.data.folds)
+    if folds > 1:
+        yield f"Confirmation takes turns over {folds} folds of the training and test images."
+    yield from setup.worker("cpu").task.remarks()
     if not TASKS[setup.settings.task].load().counts_right_images:
         return
-    images = len(dataset.splits["test"])
+    images = len(dataset.splits["test"]) + len(dataset.splits["train"]) * (folds > 1)
     effect = smallest_effect(images, confirm.finalists + len(setup.settings.candidates))
     yield (
         f"With any number of seeds, {images:,} test images can reveal a gain of about {effect:.1f} points or more "

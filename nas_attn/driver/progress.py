@@ -31,12 +31,12 @@ class Display:
 
     def update(self) -> None:
         history, console = self._search.history, self._live.console
-        ended = [history.runs[run] for event, run in history.order[self._seen :] if event == "finish"]
+        ended = [history.runs[run] for event, run in history.order[self._seen :] if event != "start"]
         self._seen, self._done = len(history.order), self._done + len(ended)
         if ended and time.monotonic() > self._next_front_at:
             self._read_front()
         for run in ended:
-            if run.status in ("failed", "diverged") or not console.is_terminal:
+            if run.error or not console.is_terminal:
                 result = f"{run.accuracy:.2f}" if run.accuracy is not None else run.error or ""
                 label = history.architectures[run.id].label
                 ending = f"run {run.run} {run.status} {result}"

@@ -1,5 +1,6 @@
 """Everything that is settled, and can be refused, before the first run."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +9,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from torch import nn
 
 from nas_attn import usercode
+from nas_attn.analysis.difference import smallest_effect
 from nas_attn.data.dataset import Dataset
+from nas_attn.data.folds import fold_numbers, usual_count
+from nas_attn.data.split_table import names_in_test
 from nas_attn.driver.weights import trained_normalisation, with_trained_inputs
 from nas_attn.errors import UserError
 from nas_attn.guest import threads
@@ -22,7 +27,7 @@ from nas_attn.strategy.confirmation import candidate_architecture
 from nas_attn.strategy.exploration import rungs
 from nas_attn.strategy.phases import check_satisfiable
 from nas_attn.study import objects
-from nas_attn.study.folder import Ledger, has_progress
+from nas_attn.study.folder import TEST_IMAGES, FolderStore, Ledger, has_progress
 from nas_attn.study.identity import changes, differences, identity, recorded_sites, user_files, versions
 from nas_attn.study.loading import StudySource, describe
 from nas_attn.study.records import Command, DataSummary, History, StudyRecord
@@ -105,7 +110,9 @@ def _set_up(settings: Settings, progress: bool, past: History | None) -> Setup:
         raise UserError("data: training needs at least 2 images")
     for code in filter(usercode.is_reference, (recipe.optimizer, recipe.function)):
         usercode.load(str(code))
-    settings = settings.model_copy(update={"training": recipe})
+    data = settings.data.model_copy(update={"folds": _folds(settings, dataset, past)})
+    model = settings.model if past else settings.model.model_copy(update=task.model_defaults(settings.model, dataset))
+    settings = settings.model_copy(update={"training": recipe, "data": data, "model": model})
     with threads(1):  # many tiny forward passes
         factory = make_factory(settings, dataset)
         if past:
@@ -122,6 +129,20 @@ def _set_up(settings: Settings, progress: bool, past: History | None) -> Setup:
         _ = setup.notes  # builds the candidates
     setup.worker("cpu")  # loads the user's loss, metric and transform
     return setup
+
+
+def _folds(settings: Settings, dataset: Dataset, past: History | None) -> int:
+    count, confirm = settings.data.folds, settings.confirm
+    if count != "auto":
+        if count > 1 and settings.training.function:
+            raise UserError("data.folds: training.function reads its own data, so it cannot be given folds")
+        if count > 1:
+            fold_numbers(dataset, count)
+        return count
+    if past:
+        return past.study.data.folds
+    is_small = smallest_effect(len(np.unique(dataset.splits["test"].groups)), confirm.finalists) > confirm.tolerance
+    return usual_count(dataset) if is_small and not (dataset.has_own_test or settings.training.function) else 1
 
 
 def _about_a_given_module(model: ModelSettings) -> Iterator[str]:
@@ -144,10 +165,11 @@ def open_ledger(
         "trained on": train_on,
         "search.early_stopping": stops_early,
     }
-    ledger = Ledger(folder)
+    ledger, folds = Ledger(folder), int(settings.data.folds)
     history = ledger.history
     if has_progress(history, folder):
-        if changed := changes(history.study, same):
+        changed = [*changes(history.study, same), *differences(history.study.data.folds, folds, "data.folds")]
+        if changed:
             raise UserError(
                 f"{folder} holds runs that could not be compared with new ones: {'; '.join(changed[:5])}. "
                 "Undo the change to continue that study, or name a new folder with --out."
@@ -158,18 +180,23 @@ def open_ledger(
         ledger.restart()
     mean, std = normalisation(setup.space.catalog.factory, dataset)
     images = {name: len(split) for name, split in dataset.splits.items()}
+    groups = {name: len(np.unique(split.groups)) for name, split in dataset.splits.items()}
     record = StudyRecord(
         settings,
-        DataSummary(dataset.classes, dataset.shape, images, dataset.fingerprint, dataset.preprocessing, mean, std),
+        DataSummary(
+            dataset.classes, dataset.shape, images, dataset.fingerprint, dataset.preprocessing, mean, std, groups, folds
+        ),
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         command=command,
         identity=same,
         versions=versions(),
         notes=[*dataset.shareable_notes, *setup.network_notes],
+        remarks=setup.worker("cpu").task.remarks(),
         rungs=rungs(settings.training.epochs) if stops_early else [],
         train_on=train_on,
         trials=settings.search.most_trials if command == "search" else None,
         network=network,
     )
     ledger.append(record)
+    FolderStore(folder).put(TEST_IMAGES, json.dumps(names_in_test(dataset)).encode())
     return ledger

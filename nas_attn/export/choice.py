@@ -11,7 +11,8 @@ from nas_attn.analysis.recommendation import Recommendation
 from nas_attn.analysis.study import Study, on_front
 from nas_attn.analysis.wording import amount, interval
 from nas_attn.errors import UserError, unknown
-from nas_attn.study.settings import Amount
+from nas_attn.study.records import ArchitectureRecord
+from nas_attn.study.settings import AmountLimit, absolute
 
 RULES = ("recommended", "efficiency", "accuracy", "front", "plain")
 
@@ -19,21 +20,23 @@ RULES = ("recommended", "efficiency", "accuracy", "front", "plain")
 @dataclass(frozen=True)
 class Limits:
     accuracy: float | None = None
-    params: float | None = None
-    macs: float | None = None
+    params: float | str | None = None
+    macs: float | str | None = None
 
     @classmethod
     def read(cls, accuracy: float | str | None, params: float | str | None, macs: float | str | None) -> "Limits":
         return cls(_percent(accuracy), _count("--max-params", params), _count("--max-macs", macs))
 
-    def admit(self, table: pd.DataFrame) -> pd.DataFrame:
+    def admit(self, table: pd.DataFrame, given: ArchitectureRecord | None) -> pd.DataFrame:
         # Training on the validation split leaves only a test score.
         scores = table["accuracy"].fillna(table["test_accuracy"])
         if self.accuracy and self.accuracy < 1 < scores.max():
             raise UserError(f"--min-accuracy is in percent: write {100 * self.accuracy:g}, not {self.accuracy:g}")
         kept = table if self.accuracy is None else table[scores >= self.accuracy]
         for cost, limit in (("params", self.params), ("macs", self.macs)):
-            kept = kept if limit is None else kept[kept[cost] <= limit]
+            if isinstance(limit, str) and not given:
+                raise UserError(f"--max-{cost} {limit}: this folder does not hold the model as given")
+            kept = kept if limit is None else kept[kept[cost] <= absolute(limit, given.cost(cost) if given else 0)]
         if kept.empty:
             raise UserError(
                 f"no network meets the limits together. On offer: at most {scores.max():.2f}%, "
@@ -60,7 +63,7 @@ def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
     if rule in RULES and eligible.empty:
         cause = "finished network meets the study's constraints" if table["runs"].any() else "run has completed"
         raise UserError(f"{study.folder} has nothing to export: no {cause}")
-    table = limits.admit(eligible if rule in RULES else _named(table, rule))
+    table = limits.admit(eligible if rule in RULES else _named(table, rule), study.history.given)
     if rule == "recommended":
         recommendation = study.recommendation(among=list(table["id"]))
         if recommendation is None:
@@ -115,8 +118,8 @@ def _percent(value: float | str | None) -> float | None:
         raise UserError(f"--min-accuracy: cannot read {value!r}; write it in percent, like 92.5") from None
 
 
-def _count(option: str, value: float | str | None) -> float | None:
+def _count(option: str, value: float | str | None) -> float | str | None:
     try:
-        return None if value is None else TypeAdapter(Amount).validate_python(value)
+        return TypeAdapter(AmountLimit).validate_python(value)
     except ValidationError:
-        raise UserError(f"{option}: cannot read {value!r}; write a number above 0, like 300k or 1.5M") from None
+        raise UserError(f"{option}: cannot read {value!r}; write a number above 0, like 300k, 1.5M or 0.5x") from None

@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from nas_attn.errors import StudyError, UserError
+from nas_attn.scratch import scratch_folder
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def publishing(out: Path, kind: str) -> Iterator[Path]:
     try:
         _check_replaceable(target, manifest)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+        with scratch_folder(target.parent, ".partial-") as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             new.mkdir()
             yield new

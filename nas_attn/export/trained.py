@@ -145,7 +145,7 @@ class Trained:
 
 def trained_model(study: Study, architecture_id: str, worker: Worker, progress: bool) -> Trained:
     architecture = study.history.architectures[architecture_id].architecture
-    runs = [run for run in study.history.runs.values() if run.id == architecture_id]
+    runs = [run for run in study.history.runs.values() if run.id == architecture_id and not run.fold]
     runs.sort(key=lambda run: (run.status != "complete", -(run.accuracy or 0)))
     for run in (run for run in runs if run.status == "complete"):
         name, weights = weights_name(run.run), None

@@ -1,7 +1,6 @@
 """Exporting a study's networks, each with a README.md of its figures."""
 
 import json
-import os
 import re
 import shutil
 import sys
@@ -18,13 +17,14 @@ from nas_attn.analysis.study import Study, open_study
 from nas_attn.analysis.wording import amount, metric_name
 from nas_attn.codegen.live_source import NoSource
 from nas_attn.errors import UserError, unknown
+from nas_attn.export.checks import IMAGES, check
 from nas_attn.export.choice import Choice, Limits, choose
 from nas_attn.export.folder import publishing
-from nas_attn.export.graphs import GRAPHS, IMAGES, Predictor, check, write_graphs
 from nas_attn.export.script import holds_pictures, write_script
 from nas_attn.export.trained import Trained, restore, trained_model
 from nas_attn.guest import as_guest, threads
 from nas_attn.models.checkpoints import METADATA_KEY
+from nas_attn.models.graphs import GRAPHS, Predictor, write_graphs
 from nas_attn.models.insertion import resolve, slot_path
 from nas_attn.runners.worker import Worker, normalisation
 from nas_attn.study.identity import versions
@@ -111,8 +111,8 @@ def write_export(
 ) -> list[Export]:
     """Write the picked network to `out`, or for "front" each to a folder in it.
 
-    `pick` is recommended, efficiency, accuracy, front or an id. `study_file` says where the study's data and code are
-    now. `skip` may hold "onnx" and "pt2".
+    `pick` is recommended, efficiency, accuracy, front, plain or an id. `study_file` says where the study's data and
+    code are now. `skip` may hold "onnx" and "pt2".
     """
     study = study if isinstance(study, Study) else open_study(study)
     choices = choose(study, pick, Limits.read(min_accuracy, max_params, max_macs))
@@ -120,8 +120,6 @@ def write_export(
     for name in skipped.difference(GRAPHS):
         raise unknown("format to skip", name, GRAPHS)
     formats = [name for name in GRAPHS if name not in skipped]
-    # onnxruntime reports its use to Microsoft, unless this is set before anything imports it.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     exports = []
     with publishing(Path(out), "export") as root, redirect_stdout(sys.stderr):
         worker = restore(study, study_file, progress)
@@ -151,7 +149,7 @@ def _write_network(
     (folder / "architecture.json").write_text(json.dumps(candidate.model_dump(), indent=2) + "\n")
     facts = {METADATA_KEY: json.dumps(_facts(trained, worker))}
     (folder / "weights.safetensors").write_bytes(pack(trained.model.state_dict(), facts))
-    predictor, differences, remarks = Predictor(trained.model, worker.task), {}, []
+    predictor, differences, remarks = Predictor(trained.model, worker.task.predict), {}, []
     try:
         write_script(folder, trained, worker)
         differences = check(folder, predictor, worker, ["py"])

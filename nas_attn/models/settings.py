@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from nas_attn.section import Section
 
@@ -24,6 +24,7 @@ class ModelSettings(Section):
     scores: NonNegativeInt | str = 0
     dropout_in_evaluation: bool = True
     load_attention: bool = False
+    max_detections: Annotated[int, Field(ge=1, le=100_000)] = 100
 
     def for_new_study(self) -> Self:
         """The declared defaults are how studies ran without these keys."""
@@ -49,5 +50,6 @@ def knobs_key(knobs: Mapping[str, Any]) -> str:
 
 class LatencySettings(Section):
     device: Literal["cpu", "cuda"] = "cpu"
+    runtime: Literal["torch", "onnx"] = "torch"
     batch_size: PositiveInt = 1
     threads: PositiveInt = 1

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 from nas_attn.errors import UserError
+from nas_attn.scratch import scratch_folder
 from nas_attn.study.folder import check_usable
 
 OPENING = "<!doctype html><!-- nas_attn report -->"
@@ -49,7 +49,7 @@ def write_whole(path: Path, page: str) -> None:
         check_replaceable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         # A folder of its own, because a search and `nas-attn report` may write the same report at once.
-        with TemporaryDirectory(dir=path.parent, prefix=".report-") as scratch:
+        with scratch_folder(path.parent, ".report-") as scratch:
             draft = Path(scratch, "report.html")
             draft.write_bytes(page.encode(errors="replace"))
             draft.replace(path)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from nas_attn.analysis.spreadsheet import as_csv
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import amount, metric_name, one_line
 from nas_attn.errors import unknown
@@ -22,8 +23,6 @@ _LATEX = str.maketrans(
 FORMS = ("table", "csv", "json", "markdown", "latex")
 _BRIEF = ["id", "role", "runs", "accuracy", "estimate", "params", "macs", "latency", "efficiency", "on_front"]
 _BRIEF += ["test_accuracy", "gain", "gain_low", "gain_high", "verdict", "win", "status", "architecture"]
-# Where a spreadsheet would see a formula, also if it splits cells at semicolons or tabs; or a number or date.
-_NOT_TEXT = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@])|^(?=\t)|^(?=\d[\d.,/:eE%-]*$)")
 
 
 @dataclass(frozen=True)
@@ -116,8 +115,7 @@ def render(study: Study, form: str, runs: bool = False) -> str:
         return markdown(columns) if form == "markdown" else latex(columns)
     table = study.runs() if runs else study.results()
     if form == "csv":
-        texts = {str(name): values.map(_kept_as_text) for name, values in table.items() if values.dtype.kind == "O"}
-        return table.assign(**texts).to_csv(index=False, lineterminator="\n").rstrip("\n")
+        return as_csv(table).rstrip("\n")
     if form == "json":
         return "[" + ",".join(f"\n{json.dumps(row)}" for row in records(table)) + "\n]"
     return aligned(table) if runs else brief(table)
@@ -131,7 +129,11 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 def brief(results: pd.DataFrame) -> str:
     """The main columns of a table of architectures, for a terminal."""
     results = results.assign(role=results["role"].mask(results["recommended"], "recommended"))
-    return aligned(results[_BRIEF].drop(columns=["status"] * bool((results["status"] == "complete").all())))
+    return aligned(
+        results[_BRIEF]
+        .rename(columns={"latency": "latency (ms)"})
+        .drop(columns=["status"] * bool((results["status"] == "complete").all()))
+    )
 
 
 def aligned(table: pd.DataFrame) -> str:
@@ -147,7 +149,3 @@ def aligned(table: pd.DataFrame) -> str:
         width = max(map(len, cells))
         columns.append([each.rjust(width) if is_number else each.ljust(width) for each in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
-
-
-def _kept_as_text(value: object) -> object:
-    return _NOT_TEXT.sub("'", value.replace("\r", "\n")) if isinstance(value, str) else value

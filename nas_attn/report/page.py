@@ -7,13 +7,16 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import pandas as pd
 from jinja2 import Environment, FileSystemLoader
 from plotly.offline import get_plotlyjs
 
 from nas_attn.analysis import wording
+from nas_attn.analysis.spreadsheet import as_csv
 from nas_attn.analysis.study import Study
 from nas_attn.errors import UserError, counted
 from nas_attn.report.destination import OPENING, write_whole
+from nas_attn.report.privacy import private
 from nas_attn.report.view import View, differences, payload
 
 PANELS = ["answer", "front", "network", "confirmation", "effects", "gates", "progress", "table", "reproduce"]
@@ -25,9 +28,9 @@ The task's own panels follow `effects`.
 _HERE = Path(__file__).parent
 
 
-def write_report(studies: Study | Sequence[Study], path: str | Path) -> None:
-    """Write one self-contained page. Several studies are compared on it."""
-    views = [View(study) for study in ([studies] if isinstance(studies, Study) else studies)]
+def write_report(studies: Study | Sequence[Study], path: str | Path, images: bool = True) -> None:
+    """Write one self-contained page. Several studies are compared on it. `images` are samples of the data."""
+    views = [View(study, images) for study in ([studies] if isinstance(studies, Study) else studies)]
     if not views:
         raise UserError("a report needs at least one study")
     names = [view.title for view in views]
@@ -42,6 +45,7 @@ def _page(views: list[View]) -> str:
     loader = FileSystemLoader([_HERE, _HERE / "panels", *(panel.parent for panel in of_tasks)])
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"amount": wording.amount, "duration": wording.duration, "counted": counted}
+    environment.filters |= {"private": private, "csv_link": _csv_link}
     sources = [_HERE / "assets/dom.js", _HERE / "assets/plots.js", *sorted(_HERE.glob("panels/*.js"))]
     sources += [*(panel.with_suffix(".js") for panel in of_tasks), _HERE / "assets/main.js"]
     scripts = [get_plotlyjs(), _joined(sources)]
@@ -61,6 +65,10 @@ def _page(views: list[View]) -> str:
 def _panels(view: View) -> list[str]:
     at = PANELS.index("effects") + 1
     return [*PANELS[:at], *(panel.stem for panel in view.task.panels), *PANELS[at:]]
+
+
+def _csv_link(table: pd.DataFrame) -> str:
+    return f"data:text/csv;base64,{base64.b64encode(as_csv(table).encode(errors='replace')).decode()}"
 
 
 def _joined(paths: Iterable[Path]) -> str:

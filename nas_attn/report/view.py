@@ -11,20 +11,20 @@ import moocore
 import numpy as np
 import pandas as pd
 import yaml
-from pydantic import ValidationError
 from scipy.special import stdtrit
 
 from nas_attn.analysis import wording
 from nas_attn.analysis.answer import answer
+from nas_attn.analysis.insights import read_insights
 from nas_attn.analysis.pareto import MAXIMISED, efficiency
 from nas_attn.analysis.study import Study
 from nas_attn.report.formats import records
+from nas_attn.report.privacy import private, without_names
 from nas_attn.study.records import Effect, Run
 from nas_attn.tasks import TASKS
 from nas_attn.tasks.info import Insight
 
 Row = dict[str, Any]
-_MOST_INSIGHT_BYTES = 4_000_000
 _CURVE_POINTS_IN_ALL = 150_000
 _MOST_CURVE_POINTS = 300
 _SITE_FIELDS = ("name", "stage", "block", "position", "channels", "size")
@@ -32,13 +32,21 @@ _STEPS = 200
 
 
 class View:
-    def __init__(self, study: Study) -> None:
+    """A report is made to be shared, so what comes from here names no image, no group and no folder."""
+
+    def __init__(self, study: Study, images: bool = True) -> None:
+        self.shows_images = images
         self.study, self.title = study, study.name
         self.history, self.record, self.settings = study.history, study.history.study, study.history.study.settings
         self.results, self.task = study.results(), TASKS[self.settings.task]
         self.metric = wording.metric_name(study)
-        self.headline, self.sentences = answer(study)
-        self.export_command = wording.export_command(study)
+        self.headline, sentences = answer(study)
+        self.sentences = list(map(private, sentences))
+        self.export_command = wording.export_command(
+            study, Path(study.folder.name) if study.folder.is_absolute() else None
+        )
+        # Format 1 recorded its notes with the names in them.
+        self.notes = [private(without_names(note) if self.record.format == 1 else note) for note in self.record.notes]
         self.recommendation = study.recommendation()
         self.statuses = Counter(run.status for run in study.history.runs.values())
         self.has_validation = self.record.train_on == "train"
@@ -60,12 +68,17 @@ class View:
     @cached_property
     def insights(self) -> list[tuple[Row, Insight]]:
         """Networks with what was recorded of them, each plain backbone ahead of its finalists."""
-        # Listed, and not named after the ids, which could lead out of the folder.
-        paths, ids = sorted(self.study.folder.glob("insights/*.json")), set(self.results["id"])
-        found = {path.stem: self._read_insight(path) for path in paths if path.stem in ids and path.is_file()}
+        found = read_insights(self.study)
+        for insight in found.values():
+            insight.error = private(insight.error)
         rows = self._rows(list(found))
         rows.sort(key=lambda row: (row["plain_id"], row["id"] != row["plain_id"]))
         return [(row, found[row["id"]]) for row in rows]
+
+    @cached_property
+    def score_tables(self) -> list[tuple[Row, dict[str, pd.DataFrame]]]:
+        found = [(row, insight.tables(self.record.data.classes)) for row, insight in self.insights]
+        return sorted((each for each in found if each[1]), key=lambda each: not each[0]["recommended"])
 
     def slot_label(self, architecture_id: str, slot: str) -> str:
         """The type and site of the module at this path: the layer it replaced, or a name made from its site's."""
@@ -83,7 +96,7 @@ class View:
         groups: dict[tuple[str, str], list[Run]] = {}
         for run in self.history.runs.values():
             if run.status not in ("complete", "stopped", "unfinished"):
-                groups.setdefault((run.status, run.error or "no cause was recorded"), []).append(run)
+                groups.setdefault((run.status, private(run.error or "no cause was recorded")), []).append(run)
         return [
             {"status": status, "cause": cause, "runs": runs, "first": self.history.architectures[runs[0].id]}
             for (status, cause), runs in sorted(groups.items(), key=lambda group: -len(group[1]))
@@ -101,18 +114,10 @@ class View:
     def study_file(self) -> str:
         """Where a study ran changes none of its results, and a cluster's address is nobody else's business."""
         settings = self.settings.model_dump(mode="json", exclude={"cluster"})
-        return yaml.safe_dump(_without_gaps(settings), sort_keys=False, allow_unicode=True)
+        return yaml.safe_dump(private(_without_gaps(settings)), sort_keys=False, allow_unicode=True)
 
     def _rows(self, ids: list[str]) -> list[Row]:
         return records(self.results[self.results["id"].isin(ids)])
-
-    def _read_insight(self, path: Path) -> Insight:
-        try:
-            if path.stat().st_size > _MOST_INSIGHT_BYTES:
-                return self.task.insight(error=f"insights/{path.name} is larger than {_MOST_INSIGHT_BYTES:,} bytes")
-            return self.task.insight.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            return self.task.insight(error=f"insights/{path.name} is damaged")
 
 
 def differences(views: list[View]) -> list[str]:
@@ -146,13 +151,13 @@ def payload(view: View) -> dict[str, Any]:
         "metric": view.metric,
         "split": "validation" if view.has_validation else "test",
         "cost": view.study.cost,
-        "limits": view.settings.constraints.model_dump(),
+        "limits": history.limits,
         "references": [each.model_dump() for each in view.settings.references],
         "recommended": view.recommendation and view.recommendation.id,
         "given": history.given and history.given.id,
         "networks": _columns(results.assign(**_plotted(view)))
         | {key: [getattr(record, key) for record in architectures] for key in ("attention", "backbone")},
-        "runs": _columns(view.study.runs().drop(columns="node"))
+        "runs": _columns(view.study.runs().drop(columns="node").assign(error=[private(run.error) for run in runs]))
         | {"curve": [_curve(run, _MOST_CURVE_POINTS if run.phase == "confirm" else points) for run in runs]},
         "sites": {
             name: [{key: getattr(site, key) for key in _SITE_FIELDS} for site in record.sites]

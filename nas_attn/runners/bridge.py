@@ -109,8 +109,7 @@ class Scheduler(FIFOScheduler):
         return self.CONTINUE if self.bridge.keep(trial.trial_id, result) else self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        lines = str(trial.get_error() or "").strip().splitlines()
-        self.bridge.end(trial.trial_id, {"cause": lines[-1][:500] if lines else "it gave no reason"})
+        self.bridge.end(trial.trial_id, {"cause": _cause(Path(trial.error_file).read_text("utf-8", "replace"))})
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         self._pending.append(trial)
@@ -119,6 +118,13 @@ class Scheduler(FIFOScheduler):
         # The inherited method scans every trial there has ever been.
         self._pending = [trial for trial in self._pending if trial.status == trial.PENDING]
         return self._pending[0] if self._pending else None
+
+
+def _cause(report: str) -> str:
+    """From Tune's own file: `Trial.get_error` looks only where that is copied to later."""
+    lines = report.strip().splitlines()[1:]
+    telling = [line for line in lines if "exit type" in line or "low on memory" in line or "node has died" in line]
+    return (telling or lines or ["Ray stopped the worker"])[-1].strip()[:500]
 
 
 class Stopper(tune.Stopper):

@@ -22,6 +22,7 @@ from ray._private.utils import get_num_cpus
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nas_attn.errors import StudyError, UserError
+from nas_attn.scratch import scratch_folder
 from nas_attn.study.identity import mismatch, versions
 from nas_attn.study.settings import ClusterSettings
 
@@ -52,11 +53,9 @@ def loopback_only() -> Iterator[None]:
 def private_ray(cpus: int, gpus: int) -> Iterator[None]:
     with loopback_only(), ExitStack() as stack:
         # A short path, because Ray puts Unix sockets in it.
-        scratch = tempfile.TemporaryDirectory(prefix="ray", dir=_short_temp_root(), ignore_cleanup_errors=True)
+        scratch = str(stack.enter_context(scratch_folder(_short_temp_root(), "ray")))
         options = {"num_cpus": cpus, "num_gpus": gpus, "object_store_memory": _OBJECT_STORE_BYTES}
-        stack.enter_context(
-            _connected(address="local", include_dashboard=False, _temp_dir=stack.enter_context(scratch), **options)
-        )
+        stack.enter_context(_connected(address="local", include_dashboard=False, _temp_dir=scratch, **options))
         yield
 
 

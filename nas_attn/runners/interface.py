@@ -22,6 +22,8 @@ class Job:
     train_on: str = "train"
     exclusive: bool = False
     """Needs a GPU to itself."""
+    fold: int = 0
+    """Fold 0 is the training and test splits as they are. The weights of any other are not kept."""
 
 
 class Queue(Protocol):

@@ -24,6 +24,7 @@ from nas_attn.runners.interface import Job, Queue, Result, Runner
 from nas_attn.runners.local import local_device
 from nas_attn.runners.shipping import FolderServer, RemoteStore, Shipment
 from nas_attn.runners.worker import Worker
+from nas_attn.scratch import scratch_folder
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore, Store
 
@@ -93,7 +94,7 @@ class RayRunner(Runner):
     def run(self, queue: Queue) -> None:
         link = bridge.Bridge(queue, self._room, self._resources, self._cluster.patience)
         with (
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+            scratch_folder(tempfile.gettempdir(), "nas-attn-") as scratch,
             patch.dict(os.environ, _TUNE_ENVIRONMENT),
             redirect_stdout(io.StringIO()),  # Tune prints a banner whatever its verbosity
             warnings.catch_warnings(action="ignore"),
@@ -109,7 +110,7 @@ class RayRunner(Runner):
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
                 run_config=tune.RunConfig(
-                    storage_path=scratch,
+                    storage_path=str(scratch),
                     verbose=0,
                     stop=bridge.Stopper(link),
                     callbacks=[bridge.Watcher(link)],

@@ -1,5 +1,7 @@
 """Training and scoring one run, on whichever machine it lands."""
 
+import copy
+import errno
 import gc
 import json
 import math
@@ -19,7 +21,7 @@ from nas_attn.models.factory import Factory
 from nas_attn.models.insertion import AttentionSlot
 from nas_attn.runners.interface import Job
 from nas_attn.space.architecture import Architecture
-from nas_attn.space.catalog import Catalog
+from nas_attn.space.catalog import COUNTS, Catalog
 from nas_attn.space.space import Space
 from nas_attn.study.folder import Store, checkpoint_name, insight_name, weights_name
 from nas_attn.study.records import Outcome, Status
@@ -27,7 +29,7 @@ from nas_attn.study.settings import Settings
 from nas_attn.tasks import TASKS
 from nas_attn.tasks.gates import activity, gate_inputs, gate_variation
 from nas_attn.training import checkpoint
-from nas_attn.training.device import device_name
+from nas_attn.training.device import device_name, is_out_of_memory
 from nas_attn.training.feed import Data
 from nas_attn.training.loop import Trainer
 from nas_attn.training.scoring import RESAMPLES, evaluate
@@ -42,7 +44,9 @@ def make_factory(settings: Settings, dataset: Dataset) -> Factory:
 
 
 def make_space(settings: Settings, factory: Factory) -> Space:
-    return Space(settings.space, Catalog(factory), settings.costs, settings.constraints.limits)
+    catalog = Catalog(factory)
+    limits = settings.constraints.limits(dict(zip(COUNTS, catalog.base.counts.tolist(), strict=True)))
+    return Space(settings.space, catalog, settings.costs, limits)
 
 
 def normalisation(factory: Factory, dataset: Dataset) -> tuple[list[float], list[float]]:
@@ -65,20 +69,23 @@ class Worker:
         self.data = Data(dataset, *normalisation(self.factory, dataset), self.device)
         self.task = TASKS[settings.task].load()(self.recipe, self.data)
         self._where: dict[str, Any] = {"device": device_name(self.device), "node": platform.node()}
+        self._fold: tuple[int, Worker] | None = None
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
 
     def run(self, job: Job, store: Store) -> Generator[Outcome, None, None]:
         """Yield the run's progress, with the status `stopped`, now and then; last, its outcome."""
         start = time.monotonic()
-        work = self._delegate(job, store) if self.recipe.function else self._train(job, store)
+        work = self._delegate(job, store) if self.recipe.function else self._of_fold(job.fold)._train(job, store)
         try:
             for facts in work:
                 yield Outcome(**facts, seconds=round(time.monotonic() - start, 3), **self._where)
         except (StudyError, torch.AcceleratorError):  # the disk is full, or this process can no longer use its GPU
             raise
         except Exception as error:
-            status: Status = "out_of_memory" if isinstance(error, torch.OutOfMemoryError) else "failed"
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StudyError.cannot_write(error.filename or "a file", error) from error
+            status: Status = "out_of_memory" if is_out_of_memory(error) else "failed"
             cause = f"{type(error).__name__}: {error}"[:2000]
             yield Outcome(status, error=cause, seconds=round(time.monotonic() - start, 3), **self._where)
         finally:
@@ -121,6 +128,17 @@ class Worker:
             gc.collect()  # a trainer and its graph refer to each other
             torch.cuda.empty_cache()
 
+    def _of_fold(self, fold: int) -> "Worker":
+        """It has a task of its own, since what a task has fitted to one fold has seen another's test images."""
+        if not fold:
+            return self
+        if self._fold is None or self._fold[0] != fold:
+            worker = copy.copy(self)
+            worker.data, worker._fold = self.data.of_fold(fold, int(self.settings.data.folds)), None
+            worker.task = type(self.task)(self.recipe, worker.data)
+            self._fold = fold, worker
+        return self._fold[1]
+
     def _train(self, job: Job, store: Store) -> Generator[dict[str, Any], None, None]:
         trainer = self.trainer(job)
         if saved := store.get(checkpoint_name(job.run)):
@@ -157,7 +175,8 @@ class Worker:
                 facts |= {f"{prefix}accuracy": score.value, f"{prefix}resampled": score.resampled}
                 facts |= {"log_loss": score.log_loss} if split == "val" else {}
         facts["activity"] = activity(model, self.data) if job.test else None
-        store.put(weights_name(job.run), checkpoint.pack(model.state_dict()))
+        if not job.fold:  # an export must never have trained on the test split
+            store.put(weights_name(job.run), checkpoint.pack(model.state_dict()))
         if job.inspect:
             store.put(insight_name(job.architecture.id), json.dumps(self._insight(model)).encode())
         return facts

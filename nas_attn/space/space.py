@@ -157,9 +157,10 @@ class Space(Domain):
     def check_constraints(self) -> None:
         for name, limit in self.constraints.items():
             if (least := self.cost_range(name)[0]) > limit:
+                shown, unit = (",.3g", " ms") if name == "latency" else (",.10g", "")
                 raise UserError(
-                    f"constraints.{name}: no network is within {limit:,.10g}; the cheapest in the space has "
-                    f"{least:,.10g}. Raise the limit, or add narrower backbones to space.backbone."
+                    f"constraints.{name}: no network is within {limit:{shown}}{unit}; the cheapest in the space has "
+                    f"{least:{shown}}{unit}. Raise the limit, or add narrower backbones to space.backbone."
                 )
 
     def exclusions(self) -> list[str]:

@@ -64,7 +64,7 @@ def plan_round(search: Search) -> RoundRecord | None:
                     return None
             # Between two looks, every slot should have a run to train.
             step = max(search.runner().slots() // len(members(finalists)), 1)
-            looks = looks_up_to(len(seeds), step) if is_sequential else []
+            looks = looks_up_to(len(seeds), step, history.study.data.folds) if is_sequential else []
             return RoundRecord(len(history.rounds) + 1, finalists, comparisons, seeds, tolerance, basis, looks)
         finalists.pop()
     return None

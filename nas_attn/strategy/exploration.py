@@ -17,7 +17,7 @@ from nas_attn.space.domain import Point, Slot
 from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import most_confirmation_runs
 from nas_attn.strategy.search import Phase, Search
-from nas_attn.study.records import Outcome, PhaseName, Run
+from nas_attn.study.records import MISHAPS, Outcome, PhaseName, Run
 
 TIME_SHARE_FOR_CONFIRMATION = 0.4
 _REFRESH_AFTER_SECONDS, _REFRESH_AFTER_GROWTH = 60, 1.25
@@ -40,7 +40,7 @@ class Exploration(Phase):
         self._refreshed_at = search.elapsed
         for event, number in self.history.order:
             run = self.history.runs[number]
-            if run.phase in self.names:
+            if run.phase in self.names and event != "mishap":
                 self._begun(run) if event == "start" else self._learn(run)
         started = {run.id for run in self.history.runs.values() if run.phase == "baseline"}
         wanted = baselines(search.space, wishes.most_trials)
@@ -74,6 +74,8 @@ class Exploration(Phase):
         return self._halving.keep(run, progress.curve, self._costs(record)) or record.phase == "baseline"
 
     def finished(self, run: Run) -> None:
+        if run.status in MISHAPS:  # to the sampler, it stays in flight
+            return
         self._learn(run)
         # For reports drawn meanwhile. Growing intervals keep the ledger's size proportional to the runs.
         is_stale = self._ended > _REFRESH_AFTER_GROWTH * self.history.estimates.runs

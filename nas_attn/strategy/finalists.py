@@ -51,7 +51,7 @@ def _contenders(search: Search) -> list[ArchitectureRecord]:
 
 
 def _is_within_limits(search: Search, record: ArchitectureRecord) -> bool:
-    return all(record.cost(cost) <= limit for cost, limit in search.settings.constraints.limits.items())
+    return all(record.cost(cost) <= limit for cost, limit in search.history.limits.items())
 
 
 def _chances(search: Search, model: Surrogate, records: list[ArchitectureRecord]) -> Floats:
@@ -62,7 +62,7 @@ def _chances(search: Search, model: Surrogate, records: list[ArchitectureRecord]
     means, covariance = model.process.predict(model.rows(points), return_cov=True)
     means, covariance = means * model.scale.unit, covariance * model.scale.unit**2
 
-    confirm, images = settings.confirm, search.history.study.data.images["test"]
+    confirm, images = settings.confirm, search.history.study.data.tested("images")
     typical = Difference(0.0, _TYPICAL_SEEDS, 2 * model.noise**2, typical_image_variance(images))
     margin = typical.margin(error_rate(1, 2 * confirm.finalists))
 

@@ -4,21 +4,24 @@ from collections.abc import Iterator
 
 from nas_attn.analysis.confirmation import members
 from nas_attn.errors import UserError
-from nas_attn.runners import measuring
+from nas_attn.runners import latency
 from nas_attn.search.proposer import Proposer
 from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import Confirmation, Retraining, plan_ablation, plan_round
 from nas_attn.strategy.exploration import Exploration, record_estimates
 from nas_attn.strategy.search import Phase, Search
-from nas_attn.study.records import Latency
 
 
 def phases(search: Search) -> Iterator[Phase]:
     """Each phase must have run before the next is asked for."""
     history = search.history
     if search.settings.needs_latency:
+        given = history.architectures[search.register(latency.GIVEN, "plain")]
+        if given.latency is None:
+            search.ledger.append(search.runner().measure(latency.given_latency))
         if not history.latency_parts:
-            search.ledger.append(search.runner().measure(measuring.latency_parts))
+            search.ledger.append(search.runner().measure(latency.latency_parts, given.latency))
+        search.space.constraints = history.limits
         assert history.latency_parts
         search.space.set_latencies(history.latency_parts.base, history.latency_parts.added)
         check_satisfiable(search.space)
@@ -44,9 +47,11 @@ def check_satisfiable(space: Space) -> None:
 
 
 def _record_latencies(search: Search, names: list[str]) -> None:
-    names = [name for name in dict.fromkeys(names) if search.history.architectures[name].latency is None]
-    if search.settings.needs_latency and names:
-        for name, latency in zip(
-            names, search.runner().measure(measuring.latencies, list(map(search.architecture, names))), strict=True
-        ):
-            search.ledger.append(Latency(name, latency))
+    history = search.history
+    untimed = [
+        search.architecture(name) for name in dict.fromkeys(names) if history.architectures[name].latency is None
+    ]
+    if search.settings.needs_latency and untimed and history.given:
+        limit = history.limits.get("latency", float("inf"))
+        for timing in search.runner().measure(latency.latencies, untimed, history.given.latency, limit):
+            search.ledger.append(timing)

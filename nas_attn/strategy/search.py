@@ -17,7 +17,17 @@ from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import label
 from nas_attn.space.space import Space
 from nas_attn.study.folder import Ledger, checkpoint_name, weights_name
-from nas_attn.study.records import ArchitectureRecord, BackboneRecord, Finish, History, Outcome, PhaseName, Run, Start
+from nas_attn.study.records import (
+    MISHAPS,
+    ArchitectureRecord,
+    BackboneRecord,
+    Finish,
+    History,
+    Outcome,
+    PhaseName,
+    Run,
+    Start,
+)
 from nas_attn.study.settings import Settings
 
 _STREAMS = {"baseline": 0, "search": 0, "confirm": 1, "train": 2}
@@ -26,7 +36,9 @@ _FRONTS_KEPT = 2
 """Repeated runs move the means, so the second front can become the first."""
 TRIES_AFTER_A_LOSS = 3
 FAILURES_BEFORE_GIVING_UP = 3
-_MEMORY_HINT = "It had the GPU to itself. Halve training.batch_size and double training.accumulate, in a new study."
+_MEMORY_HINT = (
+    "Free some memory and resume; or halve training.batch_size and double training.accumulate, in a new study."
+)
 
 
 class Search:
@@ -96,9 +108,14 @@ class Search:
 
     def start(self, architecture_id: str, phase: PhaseName, seed: int) -> Run:
         run = len(self.history.runs)
-        self.ledger.append(Start(run, architecture_id, phase, seed))
+        self.ledger.append(Start(run, architecture_id, phase, seed, fold=self._fold(phase, seed)))
         self.on_change()
         return self.history.runs[run]
+
+    def _fold(self, phase: PhaseName, seed: int) -> int:
+        """Confirmation seeds take turns over the folds."""
+        number = (seed - self.seed(phase, 0)) % _SEEDS_PER_STREAM
+        return number % self.history.study.data.folds if phase == "confirm" else 0
 
     def finish(self, run: int, outcome: Outcome) -> None:
         self.ledger.append(Finish(run=run, elapsed=round(self.elapsed, 3), **vars(outcome)))
@@ -118,7 +135,7 @@ class Phase(ABC):
     def __init__(self, search: Search) -> None:
         self.search, self.history, self.settings = search, search.history, search.settings
         mine = [run for run in self.history.runs.values() if run.phase in self.names]
-        self._waiting = deque(self.job(run) for run in mine if run.status == "unfinished")
+        self._waiting = deque(self.job(run) for run in mine if run.status in ("unfinished", *MISHAPS))
         self._in_flight: dict[int, Job] = {}
         self._losses: Counter[int] = Counter()
         self._first_asked_at: float | None = None
@@ -133,7 +150,7 @@ class Phase(ABC):
         """None if only time limits them."""
 
     def job(self, run: Run) -> Job:
-        return Job(run.run, self.search.architecture(run.id), run.seed)
+        return Job(run.run, self.search.architecture(run.id), run.seed, fold=run.fold)
 
     def finished(self, run: Run) -> None:
         """Learn from a run that has been recorded."""
@@ -170,20 +187,21 @@ class Phase(ABC):
             self._losses[run] += 1
             if self._losses[run] <= TRIES_AFTER_A_LOSS:
                 return self._waiting.append(job)
-            outcome = replace(
-                outcome, status="failed", error=f"its worker was lost {self._losses[run]} times: {outcome.error}"
-            )
+            outcome = replace(outcome, error=f"its worker was lost {self._losses[run]} times: {outcome.error}")
         elif outcome.status == "out_of_memory":
             if not job.exclusive:
                 return self._waiting.append(replace(job, exclusive=True))
-            outcome = replace(outcome, status="failed", error=f"{outcome.error} {_MEMORY_HINT}")
+            outcome = replace(outcome, error=f"{outcome.error} {_MEMORY_HINT}")
         if self.search.worker_start_up is None and self._first_asked_at is not None:
             self.search.worker_start_up = max(self.search.elapsed - self._first_asked_at - outcome.seconds, 0)
         self.search.finish(run, outcome)
         self.finished(self.history.runs[run])
         if not self.search.has_complete_run:
             first = [each.status for each in islice(self.history.runs.values(), FAILURES_BEFORE_GIVING_UP)]
-            if self.runs_left == 0 or first.count("failed") + first.count("diverged") == FAILURES_BEFORE_GIVING_UP:
+            if (
+                self.runs_left == 0
+                or sum(each in ("failed", "diverged", *MISHAPS) for each in first) == FAILURES_BEFORE_GIVING_UP
+            ):
                 errors = [each.error for each in self.history.runs.values() if each.error]
                 raise StudyError(f"no run has completed, and {len(errors)} have failed. The first: {errors[0]}")
 
@@ -198,17 +216,19 @@ class Retention:
         self._pinned: set[str] = set()
         present = {f"{file.parent.name}/{file.name}" for file in folder.glob("*/*.safetensors")}
         for run in history.runs.values():
-            if run.status != "unfinished" and checkpoint_name(run.run) in present:
+            if run.status not in ("unfinished", *MISHAPS) and checkpoint_name(run.run) in present:
                 self._remove(checkpoint_name(run.run))
             if run.status == "complete":
                 self._note(run, weights_name(run.run) in present)
 
     def update(self, run: Run) -> None:
+        if run.status in MISHAPS:
+            return
         self._remove(checkpoint_name(run.run))
         if run.status != "complete":
             self._remove(weights_name(run.run))
             return
-        self._note(run, has_weights=True)
+        self._note(run, has_weights=not run.fold)
         records = [self._history.architectures[each] for each in self._kept]
         columns = {name: [record.cost(name) for record in records] for name in ("params", "macs")}
         columns["accuracy"] = [fmean(self._accuracies[each]) for each in self._kept]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +17,10 @@ from nas_attn.study.records import FORMAT, History, Record
 from nas_attn.study.settings import Settings
 
 FILE_NAME = "ledger.jsonl"
+TEST_IMAGES = "scores/test-images.json"
 _RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="kind")])
-_LOCK = ".lock"
+_LOCK, _OWNER = ".lock", ".owner"
+_MISHAPS_OF_FORMAT_1 = {"its worker was lost": "lost", "It had the GPU to itself.": "out_of_memory"}
 
 
 def read_history(folder: Path) -> History:
@@ -32,6 +35,11 @@ def read_history(folder: Path) -> History:
                 raise UserError(f"{folder} has format {fields['format']}; upgrade nas_attn, which reads up to {FORMAT}")
             if fields["kind"] == "study":  # one that records no version of its data began with the first
                 fields["settings"]["data"].setdefault("version", 1)
+            elif fields.get("status") == "failed":
+                error_text = fields.get("error") or ""
+                fields["status"] = next(
+                    (new for old, new in _MISHAPS_OF_FORMAT_1.items() if old in error_text), "failed"
+                )
             history.apply(_RECORD.validate_python(fields))
         except UserError:
             raise
@@ -41,6 +49,24 @@ def read_history(folder: Path) -> History:
     return history
 
 
+class Ownership:
+    """A lock cannot stop a search that was suspended while its folder was replaced, so each write checks this."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._token = self._read()
+
+    def check(self) -> None:
+        if self._read() != self._token:
+            raise StudyError(f"{self._folder} was removed or replaced while this search ran, so it writes nothing more")
+
+    def _read(self) -> bytes | None:
+        try:
+            return (self._folder / _OWNER).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
 class Ledger:
     """The one writer. Without a folder it keeps the history in memory only."""
 
@@ -48,6 +74,7 @@ class Ledger:
         self.history = History()
         self._path = folder / FILE_NAME if folder else None
         self._length = 0
+        self.ownership = Ownership(folder) if folder else None
         if folder and self._path and self._path.exists():
             self.history = read_history(folder)
             self._length = self._path.read_bytes().rfind(b"\n") + 1
@@ -59,7 +86,8 @@ class Ledger:
         """The record is on disk when this returns."""
         fields = {"kind": record.kind} | _RECORD.dump_python(record, mode="json")
         line = json.dumps(fields, allow_nan=False, separators=(",", ":")).encode() + b"\n"
-        if self._path:
+        if self._path and self.ownership:
+            self.ownership.check()
             try:
                 with self._path.open("ab") as file:
                     file.truncate(self._length)  # drops a line torn by a crash or a full disk
@@ -94,10 +122,11 @@ class Store(Protocol):
 
 class FolderStore:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._ownership = folder, Ownership(folder)
 
     def put(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all."""
+        self._ownership.check()
         path = self.folder / name
         partial = path.with_name(f"{path.name}.partial")
         try:
@@ -128,7 +157,7 @@ def check_usable(folder: Path) -> None:
         with ledger.open("rb") as file:
             if opening.startswith(file.read(len(opening))):
                 return
-    if any(entry.name != _LOCK for entry in folder.iterdir()):
+    if any(entry.name not in (_LOCK, _OWNER) for entry in folder.iterdir()):
         raise UserError(f"{folder} holds something other than a study and is left alone; name a new folder with --out")
 
 
@@ -140,9 +169,15 @@ def claim(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
+        (folder / _OWNER).unlink(missing_ok=True)  # it may be a stranger's link
+        (folder / _OWNER).write_text(uuid.uuid4().hex)
+        for partial in folder.glob("*/*.partial"):  # left by a search that was killed
+            if not partial.parent.is_symlink():
+                partial.unlink()
     except Timeout:
         raise UserError(f"another search is running in {folder}; see it with `nas-attn status`") from None
     except OSError as error:
+        lock.release()
         raise UserError(f"cannot write to {folder}: {error.strerror}; name another folder with --out") from error
     try:
         yield

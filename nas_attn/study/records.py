@@ -12,7 +12,8 @@ FORMAT = 2
 Command = Literal["search", "train"]
 PhaseName = Literal["baseline", "search", "confirm", "train"]
 Status = Literal["complete", "diverged", "stopped", "failed", "unfinished", "lost", "out_of_memory"]
-"""The last two earn another try, and are never recorded."""
+MISHAPS = ("lost", "out_of_memory")
+"""The machine's fault, and so no evidence about the network. A later sitting tries such a run again."""
 
 
 @dataclass
@@ -24,6 +25,14 @@ class DataSummary:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     mean: list[float] = field(default_factory=list)
     std: list[float] = field(default_factory=list)
+    groups: dict[str, int] = field(default_factory=dict)
+    folds: int = 1
+
+    def tested(self, unit: Literal["images", "groups"], folds: int | None = None) -> int:
+        """How many this many folds hold between them; by default all."""
+        counts = self.groups if unit == "groups" and self.groups else self.images
+        further = min(folds or self.folds, self.folds) - 1
+        return counts["test"] + (further and round(counts["train"] * further / (self.folds - 1)))
 
 
 @dataclass
@@ -37,6 +46,8 @@ class StudyRecord:
     identity: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """What the answer says about the data."""
     rungs: list[int] = field(default_factory=list)
     train_on: str = "train"
     trials: int | None = None
@@ -67,7 +78,9 @@ class ArchitectureRecord:
     other_ops: int
     point: tuple[int, ...] | None = None
     latency: float | None = None
-    """Filled in by a later `Latency`."""
+    latency_low: float | None = None
+    latency_high: float | None = None
+    """These three are filled in by a later `Latency`."""
     kind: Literal["architecture"] = "architecture"
 
     @property
@@ -85,6 +98,7 @@ class Start:
     id: str
     phase: PhaseName
     seed: int
+    fold: int = 0
     kind: Literal["start"] = "start"
 
 
@@ -123,6 +137,7 @@ class Run(Outcome):
     id: str
     phase: PhaseName
     seed: int
+    fold: int = 0
     elapsed: float = 0.0
 
     @property
@@ -213,6 +228,9 @@ class Ablation:
 class Latency:
     id: str
     latency: float
+    low: float | None = None
+    high: float | None = None
+    """Four readings in five lay between these."""
     kind: Literal["latency"] = "latency"
 
 
@@ -239,7 +257,7 @@ class History:
     architectures: dict[str, ArchitectureRecord] = field(default_factory=dict)
     runs: dict[int, Run] = field(default_factory=dict)
     order: list[tuple[str, int]] = field(default_factory=list)
-    """("start" or "finish", run), as they happened."""
+    """("start", "mishap" or "finish", run), as they happened."""
     rounds: list[RoundRecord] = field(default_factory=list)
     ablations: dict[str, str] = field(default_factory=dict)
     estimates: Estimates = field(default_factory=Estimates)
@@ -256,16 +274,23 @@ class History:
         """The model as given."""
         return next((each for each in self.architectures.values() if not each.attention and not each.backbone), None)
 
+    @property
+    def limits(self) -> dict[str, float]:
+        """The study's constraints. A relative one is left out until the model as given has that cost."""
+        given = self.given
+        costs = {name: given.cost(name) for name in ("params", "macs", "latency")} if given else {}
+        return self.study.settings.constraints.limits(costs)
+
     def apply(self, record: Record) -> None:
         match record:
             case Start():
                 self.runs[record.run] = Run(
-                    "unfinished", run=record.run, id=record.id, phase=record.phase, seed=record.seed
+                    "unfinished", run=record.run, id=record.id, phase=record.phase, seed=record.seed, fold=record.fold
                 )
                 self.order.append((record.kind, record.run))
             case Finish():
                 vars(self.runs[record.run]).update(item for item in vars(record).items() if item[0] != "kind")
-                self.order.append((record.kind, record.run))
+                self.order.append(("mishap" if record.status in MISHAPS else "finish", record.run))
             case ArchitectureRecord():
                 self.architectures[record.id] = record
             case StudyRecord():
@@ -273,7 +298,8 @@ class History:
             case BackboneRecord():
                 self.backbones[record.id] = record
             case Latency():
-                self.architectures[record.id].latency = record.latency
+                timed = self.architectures[record.id]
+                timed.latency, timed.latency_low, timed.latency_high = record.latency, record.low, record.high
             case LatencyParts():
                 self.latency_parts = record
             case RoundRecord():

@@ -1,6 +1,7 @@
 """A study file, validated."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     field_validator,
     model_validator,
 )
@@ -50,14 +52,36 @@ Seconds = Annotated[
 ]
 
 
-class Constraints(Section):
-    params: Amount | None = None
-    macs: Amount | None = None
-    latency: Milliseconds | None = None
+def _relative_or(kind: Any) -> Any:
+    """Also takes a multiple of the model as given, such as `1.1x`, which stays text."""
 
-    @property
-    def limits(self) -> dict[str, float]:
-        return self.model_dump(exclude_none=True)
+    def parse(value: Any) -> Any:
+        factor = re.fullmatch(r"\s*(\d{1,9}\.?\d{0,9}|\.\d{1,9})\s*[xX×]\s*", value) if isinstance(value, str) else None
+        if factor and float(factor[1]):
+            return f"{float(factor[1]):.9f}".rstrip("0").rstrip(".") + "x"
+        return None if value is None else TypeAdapter(kind).validate_python(value)
+
+    return BeforeValidator(parse)
+
+
+AmountLimit = Annotated[float | str | None, _relative_or(Amount)]
+
+
+def absolute(limit: float | str, given: float) -> float:
+    return float(limit.removesuffix("x")) * given if isinstance(limit, str) else limit
+
+
+class Constraints(Section):
+    params: AmountLimit = None
+    macs: AmountLimit = None
+    latency: Annotated[float | str | None, _relative_or(Milliseconds)] = None
+
+    def limits(self, given: Mapping[str, float]) -> dict[str, float]:
+        """`given` has the costs of the model as given. A limit relative to one that it lacks is left out."""
+        known = {
+            name: each for name, each in self if each is not None and (given.get(name) or not isinstance(each, str))
+        }
+        return {name: absolute(limit, given.get(name, 0)) for name, limit in known.items()}
 
 
 class SearchSettings(Section):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import BaseModel, Field
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from nas_attn.tasks.task import Task
 
 Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -25,6 +27,10 @@ class Insight(BaseModel):
 
     gates: list[Gate] = []
     error: str | None = None
+
+    def tables(self, classes: list[str]) -> dict[str, "pd.DataFrame"]:
+        """By name, for `nas-attn scores`. A column `image` holds positions in the test split."""
+        return {}
 
 
 @dataclass(frozen=True)

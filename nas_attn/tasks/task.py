@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.settings import DataSettings
 from nas_attn.models.factory import Factory, Knobs
+from nas_attn.models.settings import ModelSettings
 from nas_attn.training.feed import Data
 from nas_attn.training.recipe import Recipe
 from nas_attn.training.scoring import Supervision
@@ -45,12 +46,21 @@ class Task(Supervision):
     def recipe_defaults(fine_tunes: bool, mirror: bool, side: int) -> dict[str, Any]:
         """The keys of `training` whose defaults are its own, given the images' side and if they may be mirrored."""
 
+    @staticmethod
+    def model_defaults(model: ModelSettings, dataset: Dataset) -> dict[str, Any]:
+        """The keys of `model` that a new study takes from its data."""
+        return {}
+
+    def remarks(self) -> list[str]:
+        """What a reader must know of the data to judge a score."""
+        return []
+
     def fitted_layers(self, factory: Factory, knobs: Knobs) -> dict[str, dict[str, Tensor]]:
         """By path, the `state_dict` of each new layer that can start from weights fitted to the data."""
         return {}
 
     def insight(self, model: nn.Module) -> dict[str, Any]:
-        """The fields that its `TaskInfo.insight` adds, from validation images."""
+        """The fields that its `TaskInfo.insight` adds."""
         return {}
 
     @staticmethod

@@ -16,6 +16,7 @@ from nas_attn.attention.convolution import guarded_conv2d
 
 Step = Callable[[Tensor, Tensor], None]
 _WARM_UP_STEPS = 3
+_NO_MEMORY = ("ALLOC_FAILED", "ALLOCATION_FAILED", "can't allocate memory", "not enough memory")
 
 
 def mixed_precision(device: torch.device) -> torch.dtype | None:
@@ -24,6 +25,12 @@ def mixed_precision(device: torch.device) -> torch.dtype | None:
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else None
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """cuBLAS, cuDNN and the CPU's allocator raise a plain RuntimeError."""
+    said = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in _NO_MEMORY)
+    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def device_name(device: torch.device) -> str:

@@ -1,12 +1,15 @@
 """Batches of a prepared data set, on the device."""
 
+import copy
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nas_attn.data.dataset import Dataset, Split
+from nas_attn.data.folds import fold_numbers
 
 _RESIDENT_SHARE = 0.1
 """A split stays on a GPU if it takes less than this share of the memory, which several trials may have to share."""
@@ -15,14 +18,17 @@ _RESIDENT_SHARE = 0.1
 class Feed:
     """Splits laid end to end. On the CPU, and if too large for a GPU, batches come straight from the memory maps."""
 
-    def __init__(self, splits: Sequence[Split], device: torch.device) -> None:
+    def __init__(self, splits: Sequence[Split], device: torch.device, rows: np.ndarray | None = None) -> None:
+        """`rows` picks some of their images."""
         self.device = device
-        self.labels = torch.cat([torch.tensor(split.labels, device=device) for split in splits])
+        self._rows = np.arange(sum(map(len, splits))) if rows is None else rows
+        self.labels = torch.tensor(np.concatenate([split.labels for split in splits])[self._rows], device=device)
+        self.groups = np.concatenate([split.groups for split in splits])[self._rows]
         self._mapped = [np.asarray(split.images) for split in splits]
         self._resident = None
         size = sum(images.nbytes for images in self._mapped)
         if device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[1]:
-            self._resident = torch.from_numpy(np.concatenate(self._mapped)).to(device)
+            self._resident = torch.from_numpy(np.concatenate(self._mapped)[self._rows]).to(device)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,7 +41,7 @@ class Feed:
     def _images(self, on_host: Tensor, on_device: Tensor) -> Tensor:
         if self._resident is not None:
             return self._resident[on_device]
-        indices, first = on_host.numpy(), self._mapped[0]
+        indices, first = self._rows[on_host.numpy()], self._mapped[0]
         gathered = np.empty((len(indices), *first.shape[1:]), first.dtype)
         for part in self._mapped:
             inside = (indices >= 0) & (indices < len(part))
@@ -61,6 +67,15 @@ class Data:
         if split not in self._feeds:
             self._feeds[split] = Feed([self.dataset.splits[name] for name in split.split("+")], self.device)
         return self._feeds[split]
+
+    def of_fold(self, fold: int, count: int) -> Self:
+        """The same data with this fold as "test", and the other images outside validation as "train"."""
+        data, is_tested = copy.copy(self), fold_numbers(self.dataset, count) == fold
+        pool = [self.dataset.splits["train"], self.dataset.splits["test"]]
+        data._feeds = {"val": self["val"]}
+        for name, members in (("train", ~is_tested), ("test", is_tested)):
+            data._feeds[name] = Feed(pool, self.device, np.flatnonzero(members))
+        return data
 
     def normalise(self, images: Tensor) -> Tensor:
         """From N×H×W×C as stored to the network's input: N×C×H×W floats."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -44,7 +44,7 @@ class Score:
     value: float
     """NaN if the model's output is not finite."""
     resampled: list[float]
-    """The metric on bootstrap samples of the images. Every run gets the same samples, so they pair up."""
+    """The metric on bootstrap samples of the groups. Every run gets the same samples, so they pair up."""
     log_loss: float | None = None
 
 
@@ -54,6 +54,16 @@ def predict(model: nn.Module, task: Supervision, data: Data, split: str, order: 
     with evaluating(model), cudnn.flags(enabled=cudnn.enabled, benchmark=cudnn.benchmark, allow_tf32=False):
         batches = data[split].batches(order, batch_size)
         return torch.cat([task.predict(model, data.normalise(images)) for images, _ in batches]).cpu()
+
+
+def resamples_of(groups: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """The images of each bootstrap sample. A group, such as a patient, is drawn whole."""
+    _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    # Numbered as they come, images without groups get the draws that a study's earlier runs may have had.
+    numbers, total, rng = first.argsort().argsort()[inverse], len(first), np.random.default_rng(0)
+    for _ in range(count):
+        draws = np.bincount(rng.integers(total, size=total), minlength=total)
+        yield np.repeat(np.arange(len(groups)), draws[numbers])
 
 
 def evaluate(
@@ -72,8 +82,8 @@ def evaluate(
         return Score(math.nan, [])
     labels = data[split].labels[:count].cpu()
     scorer = task.scorer(predictions, labels)
-    value, rng = scorer(np.arange(count)), np.random.default_rng(0)
-    resampled = [scorer(rng.integers(count, size=count)) for _ in range(resamples)]
+    value = scorer(np.arange(count))
+    resampled = list(map(scorer, resamples_of(data[split].groups[:count], resamples)))
     # A user's metric may be undefined on a resample that lacks a rare class.
     resampled = [round(each if math.isfinite(each) else value, 4) for each in resampled]
     return Score(value, resampled, task.log_loss(predictions, labels))

@@ -118,7 +118,7 @@ def test_the_front_is_drawn_on_estimates_and_not_on_luck(study):
 
 def test_a_diverged_seed_is_said_to_count_as_zero(study):
     _, text = told(study.confirm(plain=PLAIN, se=[92.0, "diverged", 91.9, 92.0]))
-    assert "counts 1 run that did not complete as 0" in text and "Of 8 runs: 1 diverged." in text
+    assert "counts 1 run that diverged as 0" in text and "Of 8 runs: 1 diverged." in text
 
 
 def test_a_failed_plain_backbone_leaves_nothing_to_compare(study):

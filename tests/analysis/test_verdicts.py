@@ -4,8 +4,13 @@ from scipy import stats
 
 from nas_attn.analysis.difference import Difference, difference, error_rate, looks_up_to, smallest_effect
 from nas_attn.runners.interface import Job
-from nas_attn.study.records import Outcome
+from nas_attn.study.records import DataSummary, Outcome
 from tests.simulated import World
+from tests.simulated_data import false_wins
+
+
+def sized(images, **fields):
+    return DataSummary([], (1, 8, 8), {"train": 5 * images, "val": images, "test": images}, "", **fields)
 
 
 def run(accuracy, resampled=None, status="complete"):
@@ -14,7 +19,7 @@ def run(accuracy, resampled=None, status="complete"):
 
 def test_without_image_noise_the_interval_is_the_paired_t_interval():
     tested, plain = [81.0, 82.5, 80.2, 83.0], [80.0, 81.0, 80.5, 81.2]
-    gain = difference([(run(a), run(b)) for a, b in zip(tested, plain, strict=True)], images=10**9)
+    gain = difference([(run(a), run(b)) for a, b in zip(tested, plain, strict=True)], sized(10**9))
     expected = stats.ttest_rel(tested, plain).confidence_interval(0.95)
     assert (gain.mean - gain.margin(0.05), gain.mean + gain.margin(0.05)) == pytest.approx(tuple(expected))
 
@@ -29,7 +34,7 @@ def test_intervals_cover_the_truth_whether_images_or_seeds_are_the_limit(images,
         jobs = [
             [(Job(0, world.space.architecture(p), number, test=True), p) for p in points] for number in range(seeds)
         ]
-        gain = difference([[world.train(*job) for job in pair] for pair in jobs], images)
+        gain = difference([[world.train(*job) for job in pair] for pair in jobs], sized(images))
         covered += [abs(gain.mean) <= gain.margin(0.05)] if gain else []
     assert 0.93 <= np.mean(covered) < 1
 
@@ -39,13 +44,13 @@ def test_a_diverged_seed_counts_against_the_finalist_and_never_for_it():
         [(run(82.0 + step / 10), run(80.0)) for step in range(6)],
         run(None, [], "diverged"),
     )
-    assert difference(good, 10_000).verdict(0.05, 0.5) == "better"
-    assert difference([*good, (diverged, run(80.0))], 10_000).verdict(0.05, 0.5) == "inconclusive"
-    assert difference([*good, (run(82.0), diverged)], 10_000) == difference(good, 10_000)
+    assert difference(good, sized(10_000)).verdict(0.05, 0.5) == "better"
+    assert difference([*good, (diverged, run(80.0))], sized(10_000)).verdict(0.05, 0.5) == "inconclusive"
+    assert difference([*good, (run(82.0), diverged)], sized(10_000)) == difference(good, sized(10_000))
 
 
 def test_identical_predictions_on_few_images_do_not_show_equivalence():
-    gain = difference([(run(90.0), run(90.0))] * 5, images=30)
+    gain = difference([(run(90.0), run(90.0))] * 5, sized(30))
     assert (gain.verdict(0.05, 0.5), gain.seeds_to_decide(0.05, 0.5)) == ("inconclusive", None)
 
 
@@ -88,3 +93,19 @@ def test_a_wide_cluster_looks_less_often():
 
 def test_an_interval_stays_within_what_is_possible():
     assert Difference(9.0, 2, 400.0, 1.0).interval(0.01) == (-100, 100)
+
+
+@pytest.mark.parametrize("status", ["lost", "out_of_memory", "failed"])
+def test_a_run_that_did_not_diverge_by_itself_is_no_evidence(status):
+    good = [(run(82.0 + step / 10), run(80.0)) for step in range(6)]
+    assert difference([*good, (run(None, [], status), run(80.0))], sized(10_000)) == difference(good, sized(10_000))
+
+
+def test_patients_are_resampled_whole():
+    assert false_wins(200, groups=12, size=40).rate <= 0.05
+    assert false_wins(60, groups=12, size=40, knows_groups=False).rate > 0.1
+
+
+def test_folds_halve_the_interval_and_keep_the_error_rate():
+    alone, folded = (false_wins(150, groups=30, size=1, folds=folds) for folds in (1, 6))
+    assert folded.rate <= 0.05 and folded.margin < 0.55 * alone.margin

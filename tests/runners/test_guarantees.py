@@ -12,7 +12,7 @@ from nas_attn.driver.commands import open_runner
 from nas_attn.driver.setup import set_up
 from nas_attn.errors import StudyError
 from nas_attn.guest import as_guest, threads
-from nas_attn.runners import measuring
+from nas_attn.runners import latency
 from nas_attn.runners.interface import Job
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore, weights_name
@@ -102,6 +102,7 @@ def test_an_error_of_the_queue_or_the_folder_ends_the_call(running):
 
 def test_latency_is_measured_for_networks_and_parts(running):
     runner, *_ = running
-    latencies, parts = runner.measure(measuring.latencies, [PLAIN, GATED]), runner.measure(measuring.latency_parts)
-    assert len(latencies) == 2 and min(*latencies, *parts.base) > 0
+    timings, parts = runner.measure(latency.latencies, [PLAIN, GATED], 2.0), runner.measure(latency.latency_parts, 2.0)
+    assert timings[0].latency == pytest.approx(2, rel=0.3) and timings[1].low <= timings[1].latency <= timings[1].high
+    assert parts.base == [2.0]
     assert parts.added[0][0][0] == 0 < parts.added[0][0][1]

@@ -140,13 +140,18 @@ def phase():
     return Exploration(Search(load_settings(STUDY), world().space, ledger, runner=None))
 
 
-def test_a_lost_run_is_tried_again_and_then_recorded_as_failed(phase):
+def test_a_lost_run_is_tried_again_and_then_left_for_the_next_sitting(phase):
     for _ in range(4):
         assert phase.ask().run == 0
         phase.tell(0, Outcome("lost", error="the node died"))
     phase.tell(0, Outcome("complete", 99.0))  # told twice
-    assert (phase.history.runs[0].status, phase.ask().run) == ("failed", 1)
+    assert (phase.history.runs[0].status, phase.ask().run) == ("lost", 1)
     assert "lost 4 times: the node died" in phase.history.runs[0].error
+    resumed = Exploration(phase.search)
+    assert resumed.ask().run == 0
+    resumed.tell(0, Outcome("complete", 80.0))
+    assert (phase.history.runs[0].accuracy, phase.history.runs[0].error) == (80.0, None)
+    assert Exploration(phase.search).ask().run == 1
 
 
 def test_a_run_out_of_memory_gets_a_gpu_to_itself_and_then_a_hint(phase):

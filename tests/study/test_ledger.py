@@ -1,10 +1,11 @@
 import errno
 import os
+import shutil
 
 import pytest
 
 from nas_attn.errors import StudyError, UserError
-from nas_attn.study.folder import FILE_NAME, Ledger, check_usable, claim, is_running, read_history
+from nas_attn.study.folder import FILE_NAME, FolderStore, Ledger, check_usable, claim, is_running, read_history
 from nas_attn.study.loading import load_settings
 from nas_attn.study.records import Clock, DataSummary, Finish, Start, StudyRecord
 
@@ -46,7 +47,7 @@ def test_damage_in_the_middle_and_a_newer_format_are_refused(written):
     written.write_bytes(whole.replace(b'"run":0', b'"run":', 1))
     with pytest.raises(UserError, match="damaged in line 2"):
         read_history(written.parent)
-    written.write_bytes(whole.replace(b'"format":1', b'"format":2'))
+    written.write_bytes(whole.replace(b'"format":2', b'"format":3'))
     with pytest.raises(UserError, match="upgrade nas_attn"):
         read_history(written.parent)
 
@@ -83,3 +84,24 @@ def test_a_record_of_the_wrong_shape_is_named_on_reading(written, old, new, caus
 def test_an_error_that_names_a_file_in_another_encoding_is_kept(written):
     Ledger(written.parent).append(Finish("failed", error="caf\udce9.png", run=1))
     assert read_history(written.parent).runs[1].error == "caf\udce9.png"
+
+
+def test_a_writer_notices_that_its_folder_is_now_another_studys(tmp_path):
+    folder = tmp_path / "study"
+    with claim(folder):
+        ledger, store = Ledger(folder), FolderStore(folder)
+        shutil.rmtree(folder)
+        with claim(folder):
+            Ledger(folder).append(Clock(1.0))
+        for write in (lambda: ledger.append(Clock(2.0)), lambda: store.put("weights/0.safetensors", b"old")):
+            with pytest.raises(StudyError, match="removed or replaced"):
+                write()
+    assert read_history(folder).elapsed == 1 and not (folder / "weights").exists()
+
+
+def test_a_loss_that_format_1_recorded_as_a_failure_is_no_evidence(tmp_path):
+    ledger = Ledger(tmp_path)
+    for run, error in enumerate(["its worker was lost 4 times: it gave no reason", "KeyError: 'x'"]):
+        ledger.append(Start(run, "n", "search", 0))
+        ledger.append(Finish("failed", error=error, run=run))
+    assert [run.status for run in read_history(tmp_path).runs.values()] == ["lost", "failed"]

@@ -14,7 +14,7 @@ function networkFacts(network, plain) {
     ["gain over plain", network.gain != null && gainOf(network)],
     ["parameters", cost("params")],
     ["MACs", cost("macs")],
-    ["latency", network.latency != null && `${fixed(network.latency)} ms`],
+    ["latency", network.latency != null && `${fixed(network.latency)} ms${network.latency_low == null ? "" : ` (${fixed(network.latency_low)} to ${fixed(network.latency_high)})`}`],
     ["E", fixed(network.efficiency, 1)],
     ...Object.entries(network.backbone).map(([knob, value]) => [knob, String(value)]),
     ["id", String(network.id)],

@@ -1,11 +1,15 @@
 """Image classification: one class for each image."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from nas_attn.tasks.classification.predictions import Predictions
 from nas_attn.tasks.info import Insight, Share, TaskInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SAMPLE = "fashion-mnist-sample"
 
@@ -36,13 +40,22 @@ class Example(BaseModel):
 
 class ClassifierInsight(Insight):
     examples: list[Example] = Field(default=[], max_length=32)
+    predictions: Predictions | None = None
+
+    def tables(self, classes: list[str]) -> dict[str, "pd.DataFrame"]:
+        return self.predictions.tables(classes) if self.predictions else {}
 
 
 INFO = TaskInfo(
     "nas_attn.tasks.classification.task:Classification",
-    metrics={"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro-F1"},
+    metrics={
+        "accuracy": "accuracy",
+        "balanced_accuracy": "balanced accuracy",
+        "macro_f1": "macro-F1",
+        "auroc": "AUROC",
+    },
     datasets=DATASETS,
     takes_own_metric=True,
     insight=ClassifierInsight,
-    panels=(Path(__file__).with_name("gradcam.html"),),
+    panels=(Path(__file__).with_name("scores.html"), Path(__file__).with_name("gradcam.html")),
 )

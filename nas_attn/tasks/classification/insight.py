@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from nas_attn.models.insertion import AttentionSlot
 from nas_attn.models.trace import Call, Value, evaluating, trace
+from nas_attn.tasks.classification.metric import Ranking
 from nas_attn.training.feed import Data
-from nas_attn.training.scoring import Supervision
+from nas_attn.training.scoring import Supervision, predict
 
 EXAMPLES = 6
 _THUMBNAIL_SIDE = 128
@@ -40,6 +41,19 @@ def describe_classifier(model: nn.Module, task: Supervision, data: Data) -> dict
         for index in range(len(chosen))
     ]
     return {"examples": examples}
+
+
+def predictions_on_test(model: nn.Module, task: Supervision, data: Data, batch_size: int) -> dict[str, Any]:
+    """The fields are those of `Predictions`."""
+    images, labels = torch.arange(len(data["test"])), data["test"].labels.cpu().numpy()
+    logs = predict(model, task, data, "test", images, batch_size).double().log_softmax(1).numpy()
+    areas = Ranking(logs, labels).areas(images.numpy())
+    return {
+        "labels": labels.tolist(),
+        "guesses": logs.argmax(1).tolist(),
+        "confidences": np.exp(logs.max(1)).round(4).tolist(),
+        "auroc": [None if np.isnan(area) else round(area, 2) for area in areas.tolist()],
+    }
 
 
 def thumbnail(image: Tensor) -> str:

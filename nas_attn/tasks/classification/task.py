@@ -14,7 +14,8 @@ from nas_attn.models.factory import Factory, Knobs
 from nas_attn.models.outputs import class_scores
 from nas_attn.models.settings import knobs_key
 from nas_attn.models.trace import evaluating
-from nas_attn.tasks.classification.insight import describe_classifier
+from nas_attn.tasks.classification.insight import describe_classifier, predictions_on_test
+from nas_attn.tasks.classification.metric import Ranking, score
 from nas_attn.tasks.classification.readers.prepare import prepare
 from nas_attn.tasks.task import Task
 from nas_attn.training.feed import Data
@@ -23,6 +24,7 @@ from nas_attn.training.scoring import Scorer
 
 _FITTED_IMAGES = 2048
 _PENALTY = 0.01
+_DOMINANT_SHARE = 0.3
 _NAME_THE_CLASS = '''\
 def describe(scores: Tensor) -> str:
     """One image's most likely class."""
@@ -85,6 +87,8 @@ class Classification(Task):
     def scorer(self, predictions: Tensor, labels: Tensor) -> Scorer:
         if metric := self._metric:
             return lambda images: float(metric(predictions[images], labels[images]))
+        if self.recipe.metric == "auroc":
+            return Ranking(predictions.double().log_softmax(1).numpy(), labels.numpy()).score
         guesses, truth = predictions.argmax(1).numpy(), labels.numpy()
         return lambda images: score(self.recipe.metric, guesses[images], truth[images], self.classes)
 
@@ -92,7 +96,22 @@ class Classification(Task):
         return round(float(F.cross_entropy(predictions.double(), labels)), 5)
 
     def insight(self, model: nn.Module) -> dict[str, Any]:
-        return describe_classifier(model, self, self.data)
+        found: dict[str, Any] = {"predictions": predictions_on_test(model, self, self.data, self.recipe.batch_size)}
+        try:
+            return found | describe_classifier(model, self, self.data)
+        except Exception as error:  # Grad-CAM cannot follow every model, and the scores do not need it
+            return found | {"error": f"{type(error).__name__}: {error}"[:500]}
+
+    def remarks(self) -> list[str]:
+        splits = self.data.dataset.splits
+        counts = np.bincount(splits["train"].labels, minlength=self.classes)
+        commonest, share = int(counts.argmax()), counts.max() / counts.sum()
+        if share < max(_DOMINANT_SHARE, 1.2 / self.classes) or self._metric:
+            return []
+        labels = torch.tensor(splits["test"].labels)
+        guess = F.one_hot(torch.full_like(labels, commonest), self.classes).float()
+        trivial, name = self.scorer(guess, labels)(np.arange(len(labels))), self.data.dataset.classes[commonest]
+        return [f"The class {name!r} has {share:.0%} of the images: always guessing it scores {trivial:.2f}% on test."]
 
     def _cross_entropy(self, scores: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(scores, targets, self._weights, label_smoothing=self.recipe.label_smoothing)
@@ -105,17 +124,6 @@ class Classification(Task):
         if weights is not None and len(weights) != self.classes:
             raise UserError(f"training.class_weights lists {len(weights)} weights for {self.classes} classes")
         return None if weights is None else torch.tensor(weights, device=self.data.device)
-
-
-def score(metric: str, guesses: np.ndarray, truth: np.ndarray, classes: int) -> float:
-    """In percent. Counting directly keeps the hundreds of resamples behind an interval cheap."""
-    hits = np.bincount(truth[guesses == truth], minlength=classes)
-    if metric == "accuracy":
-        return 100 * float(hits.sum()) / len(truth)
-    total = np.bincount(truth, minlength=classes)
-    if metric == "macro_f1":
-        hits, total = 2 * hits, total + np.bincount(guesses, minlength=classes)
-    return 100 * float(np.mean(hits[total > 0] / total[total > 0]))
 
 
 def shift_and_flip(images: Tensor, shift: int, flip: bool, generator: Generator) -> Tensor:

@@ -79,10 +79,11 @@ def _outcomes(
     kinds = truth[:, 5]
     wanted = collection(images, truth, 4, area=np.where(kinds == DIFFICULT, -1, 1), iscrowd=(kinds == CROWD) * 1)
     found = collection(owners, rows, 5, area=np.ones(len(rows)), score=rows[:, 4])
+    most = int(np.bincount(owners).max(initial=1))
     for overlap in overlaps:
         evaluator = library.COCOeval_faster(wanted, found, "bbox", print_function=lambda *_: None)
         params = evaluator.params
-        params.iouThrs, params.maxDets = [overlap], [100]
+        params.iouThrs, params.maxDets = [overlap], [most]
         params.areaRng, params.areaRngLbl = params.areaRng[:1], params.areaRngLbl[:1]
         evaluator.evaluate()
         outcome = np.zeros(len(rows), np.int8)

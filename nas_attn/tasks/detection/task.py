@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from nas_attn.data.dataset import Dataset
+from nas_attn.models.settings import ModelSettings
 from nas_attn.tasks.detection import CROWD, PADDING
 from nas_attn.tasks.detection.insight import describe_detector
 from nas_attn.tasks.detection.metric import OVERLAPS, Matches, evaluator_library
@@ -19,7 +21,7 @@ from nas_attn.training.scoring import Scorer
 
 _LEAST_VISIBLE = 0.25
 _OUTPUT = (
-    "N × 100 × 6 rows of left, top, right, bottom, score and class index, best first, after non-maximum suppression. "
+    "N × K × 6 rows of left, top, right, bottom, score and class index, best first, after non-maximum suppression. "
     "Unused rows have the class -1. Boxes are in the input's pixels; `model.locate(rows, file)` gives them in the "
     "file's. The differences above are in pixels, between corresponding boxes. Rounding may swap boxes of equal score, "
     "or tip one over a threshold; an export is refused if it tips more than 2%."
@@ -59,6 +61,13 @@ class Detection(Task):
     def recipe_defaults(fine_tunes: bool, mirror: bool, side: int) -> dict[str, Any]:
         augment = {"shift": side // 8, "flip": mirror}
         return {"metric": "map50", "batch_size": 16, "epochs": 20 if fine_tunes else 100, "augment": augment}
+
+    @staticmethod
+    def model_defaults(model: ModelSettings, dataset: Dataset) -> dict[str, Any]:
+        """COCO's 100 detections where no image has more objects than that, and otherwise twice the most."""
+        most = max(int((split.labels[..., 4] != PADDING).sum(1).max()) for split in dataset.splits.values())
+        is_crowded = most > model.max_detections and "max_detections" not in model.model_fields_set
+        return {"max_detections": 2 * most} if is_crowded else {}
 
     def training_batch(self, images: Tensor, labels: Tensor, generator: Generator) -> tuple[Tensor, Any]:
         classes = torch.where(labels[..., 5:] == CROWD, PADDING, labels[..., 4:5])

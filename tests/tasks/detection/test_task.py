@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_attn.errors import UserError
+from nas_attn.models.settings import ModelSettings
 from nas_attn.study.loading import load_settings
 from nas_attn.tasks.detection import CROWD, DIFFICULT, ORDINARY
 from nas_attn.tasks.detection.metric import OVERLAPS, Matches
+from nas_attn.tasks.detection.networks.detector import detections
 from nas_attn.tasks.detection.task import Detection, move
 from nas_attn.training.recipe import Augmentation, Recipe
 
@@ -86,3 +90,14 @@ def test_the_recipe_fits_the_task():
     for keys, task in [({"metric": "accuracy"}, "detection"), ({"mixup": 0.2}, "detection"), ({"metric": "mAP"}, None)]:
         with pytest.raises(UserError, match=f"training.{next(iter(keys))}"):
             load_settings({"model": "yolov4", "data": "voc2007", "task": task, "training": keys})
+
+
+@pytest.mark.parametrize(("objects", "limit"), [(100, 100), (144, 288)])
+def test_crowded_images_are_not_capped_at_100_detections(objects, limit):
+    corners = 10 * np.array([divmod(number, 12) for number in range(objects)], np.float32)
+    labels = np.hstack([corners, corners + 8, np.zeros((objects, 2), np.float32)])[None]
+    dataset = SimpleNamespace(splits={"train": SimpleNamespace(labels=labels)})
+    assert Detection.model_defaults(ModelSettings(name="yolov4"), dataset).get("max_detections", 100) == limit
+    scores = torch.linspace(0.9, 0.5, objects)[None, :, None]
+    found = detections(torch.from_numpy(labels[..., :4]), scores, 0.5, limit).numpy()
+    assert Matches(found, labels, 1, [0.5]).score(np.arange(1)) == pytest.approx(100)

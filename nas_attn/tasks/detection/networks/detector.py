@@ -8,14 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-DETECTIONS = 100
 CANDIDATES = 1000
 LEAST_SCORE = 0.001
 _EXPORTED_ROUNDS = 16
 
 
 class Detector(nn.Module):
-    """Maps normalised N×C×H×W images to N×100×6 rows of (left, top, right, bottom, score, class), or to a loss.
+    """Maps normalised N×C×H×W images to N×limit×6 rows of (left, top, right, bottom, score, class), or to a loss.
 
     Targets are N×M×5 rows of (left, top, right, bottom, class). In both, rows of class -1 are padding.
     This class is for a network with the methods `loss(outputs, targets)` and `decode(outputs)`.
@@ -26,6 +25,14 @@ class Detector(nn.Module):
         self.network: Any = network
         self.classes = classes
         self.overlap = getattr(network, "nms_thresh", 0.5)
+        self.limit = 100
+
+    def keep_up_to(self, limit: int) -> None:
+        """Sets the detections for each image, also where a torchvision network has a lower limit of its own."""
+        self.limit = limit
+        for part in self.network.modules():
+            if hasattr(part, "detections_per_img"):
+                part.detections_per_img = max(part.detections_per_img, limit)
 
     def forward(self, images: Tensor, targets: Tensor | None = None) -> Any:
         if targets is None:
@@ -48,7 +55,7 @@ class Detector(nn.Module):
         boxes, scores = self.candidates(images)
         if torch.jit.is_tracing():  # costs are counted on a trace, and leave suppression out, as papers do
             return boxes, scores
-        return detections(inside(boxes, images), scores, self.overlap)
+        return detections(inside(boxes, images), scores, self.overlap, self.limit)
 
 
 class ListDetector(Detector):
@@ -65,7 +72,7 @@ class ListDetector(Detector):
         for each in self.network(list(images)):
             labels = each["labels"][None] - 1
             scores = each["scores"][None].float() * ((labels >= 0) & (labels < self.classes))
-            found.append(best_rows(each["boxes"][None].float(), scores, labels))
+            found.append(best_rows(each["boxes"][None].float(), scores, labels, self.limit))
         return torch.cat(found)
 
 
@@ -110,23 +117,23 @@ def _returning_losses(network: nn.Module) -> Iterator[None]:
             part.training = mode
 
 
-def detections(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
-    """N×100×6 rows of (left, top, right, bottom, score, class), from N×K×4 boxes and their N×K×C scores.
+def detections(boxes: Tensor, scores: Tensor, overlap: float, limit: int) -> Tensor:
+    """N×limit×6 rows of (left, top, right, bottom, score, class), from N×K×4 boxes and their N×K×C scores.
 
     Boxes may also be N×K×C×4, one for each class. The best come first; unused rows are zero, with class -1.
     """
     classes = scores.shape[2]
-    scores, chosen = scores.flatten(1).topk(min(CANDIDATES, scores.shape[1] * classes))
+    scores, chosen = scores.flatten(1).topk(min(max(CANDIDATES, 4 * limit), scores.shape[1] * classes))
     boxes = take(boxes.flatten(1, 2), chosen) if boxes.dim() == 4 else take(boxes, chosen // classes)
     labels = chosen % classes
     kept = survivors(boxes, labels, scores > LEAST_SCORE, overlap)
-    return best_rows(boxes, scores * kept, labels)
+    return best_rows(boxes, scores * kept, labels, limit)
 
 
-def best_rows(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+def best_rows(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> Tensor:
     rows = torch.cat([boxes, scores[..., None], labels[..., None].to(boxes.dtype)], 2)
-    rows = F.pad(rows, (0, 0, 0, max(DETECTIONS - rows.shape[1], 0)))
-    rows = take(rows, rows[..., 4].topk(DETECTIONS).indices)
+    rows = F.pad(rows, (0, 0, 0, max(limit - rows.shape[1], 0)))
+    rows = take(rows, rows[..., 4].topk(limit).indices)
     # NaN stays, so that a network that has diverged is noticed.
     return torch.where(rows[..., 4:5] == 0, rows.new_tensor([0, 0, 0, 0, 0, -1]), rows)
 

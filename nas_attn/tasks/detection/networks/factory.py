@@ -105,6 +105,7 @@ class DetectorFactory(Factory):
         if isinstance(getattr(model.network, "transform", None), Prepared):
             yield call(script.take(skip_transform), ["network"])
         yield f"model = {call(script.take(type(model)), ['network', 'len(CLASSES)'])}"
+        yield f"model.keep_up_to({model.limit})"
 
     @cached_property
     def _has_adapter(self) -> bool:
@@ -125,6 +126,7 @@ class DetectorFactory(Factory):
         with seeded(seed):
             keeps_weights = self.settings.pretrained and usercode.is_object(self.settings.name)
             detector = wrap(self.source.build(self.arguments(knobs), keeps_weights), self.classes)
+        detector.keep_up_to(self.settings.max_detections)
         if self.settings.fine_tunes:
             detector.starts_pretrained = True  # type: ignore[assignment]
         if self.checkpoint:

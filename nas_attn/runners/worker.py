@@ -18,6 +18,7 @@ from nas_attn.guest import keep_freed_memory
 from nas_attn.models.factory import Factory
 from nas_attn.models.insertion import AttentionSlot
 from nas_attn.runners.interface import Job
+from nas_attn.runners.own_training import train_with
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import Catalog
 from nas_attn.space.space import Space
@@ -171,7 +172,8 @@ class Worker:
         assert self.recipe.function
         model = self.build(job.architecture, job.seed).to(self.device)
         torch.manual_seed(job.seed)
-        scores = usercode.load(self.recipe.function)(model, job.seed)
+        function = usercode.load(self.recipe.function)
+        scores = train_with(function, model, job.seed, self.data, normalisation(self.factory, self.data.dataset))
         if scores is None:
             yield self._score(job, model.to(self.device), store)
             return

@@ -1,6 +1,6 @@
 """Attention modules by name: `create("cbam", channels=64, reduction=16, kernel=7)`."""
 
-from nas_attn.attention.factory import check_knobs, constructor_arguments, create, name_of, register, signature, unfit
+from nas_attn.attention.factory import check_knobs, constructor_arguments, create, names_of, register, signature, unfit
 from nas_attn.attention.table import TYPES, AttentionType
 
 __all__ = [
@@ -9,7 +9,7 @@ __all__ = [
     "check_knobs",
     "constructor_arguments",
     "create",
-    "name_of",
+    "names_of",
     "register",
     "signature",
     "unfit",

@@ -3,8 +3,9 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
+from itertools import chain, count
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -132,17 +133,24 @@ def register(
     return add
 
 
-def name_of(type: str | Callable[..., Any]) -> str:
-    """A class or function is registered under its own name, unless it is a type already."""
-    if not callable(type):
-        return type
-    if known := next((name for name, entry in TYPES.items() if entry.module is type), None):
-        return known
-    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(getattr(type, "func", type), "__name__", "own")).lstrip("_") or "own"
-    if name.lower() in TYPES and TYPES[name.lower()].built_in:
-        name = f"own_{name}"
-    register(name)(type)
-    return name
+def names_of(types: Iterable[Any]) -> dict[Any, str]:
+    """The name of each class or function among them. One that is no type yet is registered under its own."""
+    names: dict[Any, str] = {}
+    for target in dict.fromkeys(filter(callable, types)):
+        name = next((name for name, entry in TYPES.items() if entry.module is target), None)
+        if name is None:
+            own = re.sub(r"[^A-Za-z0-9_]", "", getattr(getattr(target, "func", target), "__name__", "")).lstrip("_")
+            built_in = [name for name, entry in TYPES.items() if entry.built_in]
+            stem = f"own_{own}" if own.lower() in built_in else own or "own"
+            numbered = chain([stem], (f"{stem}_{number}" for number in count(2)))
+            register(name := next(each for each in numbered if each not in names.values()))(target)
+        names[target] = name
+    return names
+
+
+def type_in(spec: Any) -> Any:
+    """A placement gives a type alone, or in a dict with its knobs."""
+    return spec.get("type") if isinstance(spec, Mapping) else spec
 
 
 def _entry(type: str) -> AttentionType:

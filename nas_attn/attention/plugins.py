@@ -73,7 +73,7 @@ def calling_convention(name: str, target: Any) -> dict[str, Any]:
     if first in required:
         if not inspect.isclass(target) and first not in named and _works(target, is_formula=True):
             return {"is_formula": True}
-        if not _NOT_CHANNELS.fullmatch(first.lower()):
+        if _may_be_count(parameters[0]):
             return {"channels": first}
     if first in named or (named and named[0] in required):
         return {"channels": named[0]}
@@ -81,7 +81,7 @@ def calling_convention(name: str, target: Any) -> dict[str, Any]:
         if _works(target, **convention):
             return convention
     # Some modules run only on the channels or the map that they are made for.
-    if parameters and _may_be_count(parameters[0]) and not _NOT_CHANNELS.fullmatch(first.lower()):
+    if parameters and _may_be_count(parameters[0]):
         return {"channels": first}
     raise UserError(
         f"{name}: call the parameter that takes the number of channels `channels`, as in "
@@ -96,6 +96,8 @@ def _conventions(parameters: list[inspect.Parameter]) -> Iterator[dict[str, Any]
 
 def _may_be_count(parameter: inspect.Parameter) -> bool:
     default = parameter.default
+    if _NOT_CHANNELS.fullmatch(parameter.name.lower()):
+        return False
     # `dim=1` is an axis.
     return default is parameter.empty or default is None or (type(default) is int and default > 1)
 

@@ -53,23 +53,23 @@ class Digest:
     def __init__(self, value: Any, unread: Collection[Tensor] = ()) -> None:
         self.own_modules: set[ModuleType] = set()
         self._unread = set(map(id, unread))
-        self._seen: dict[int, tuple[int, Any]] = {}
-        self._hash = hashlib.sha256()
-        self._add(value)
-        self.text = self._hash.hexdigest()[:16]
+        self.text = hashlib.sha256(ascii(list(self._atoms(value))).encode()).hexdigest()[:16]
 
-    def _add(self, value: Any) -> None:
-        if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
-            self._hash.update(f"{value!a},".encode())
-        elif type(value) in (tuple, list):
-            self._add(f"{type(value).__name__} {len(value)}")
-            for item in value:
-                self._add(item)
-        elif id(value) in self._seen:
-            self._add(f"again {self._seen[id(value)][0]}")
-        else:
-            self._seen[id(value)] = len(self._seen), value  # kept, so that its id is not used again
-            self._add(self._parts(value))
+    def _atoms(self, root: Any) -> Iterator[Any]:
+        seen: dict[int, tuple[int, Any]] = {}
+        pending = [root]
+        while pending:
+            value = pending.pop()
+            if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
+                yield value
+            elif type(value) in (tuple, list):
+                yield type(value).__name__, len(value)
+                pending += value
+            elif id(value) in seen:
+                yield "again", seen[id(value)][0]
+            else:
+                seen[id(value)] = len(seen), value  # kept, so that its id is not used again
+                pending.append(self._parts(value))
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, Tensor):

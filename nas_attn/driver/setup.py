@@ -111,7 +111,7 @@ def _set_up(settings: Settings, progress: bool, past: History | None) -> Setup:
             factory.settings = settings.model.model_copy(update={"mean": found[0], "std": found[1]})
             settings = settings.model_copy(update={"model": factory.settings})
             mean, std = ([round(each, 3) for each in values] for values in found)
-            choices.append(f"The weights were trained with the mean {mean} and the deviation {std}, which are used.")
+            choices.append(f"Images are normalised to fit the weights, with the mean {mean} and the deviation {std}.")
         setup = Setup(settings, dataset, make_space(settings, factory), choices)
         check_satisfiable(setup.space)
         _ = setup.notes  # builds the candidates

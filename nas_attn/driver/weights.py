@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nas_attn import usercode
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.settings import DataSettings
 from nas_attn.models.factory import Factory
@@ -22,7 +23,8 @@ def with_trained_inputs(data: DataSettings, inputs: dict[str, Any]) -> DataSetti
     if not trained.size or data.size not in (None, trained.size):
         return data
     update: dict[str, Any] = {"image_size": data.image_size or trained.size}
-    if data.resize in (None, trained.resize):
+    # A data set that the user's code makes may be cropped already.
+    if data.resize in (None, trained.resize) and not usercode.is_reference(data.source):
         update |= {"resize": trained.resize} | ({} if "crop" in data.model_fields_set else {"crop": trained.crop})
     return data.model_copy(update=update)
 

@@ -1,5 +1,6 @@
 """Writing the network as .pt2 and ONNX, and checking each format of an export against the trained model."""
 
+import inspect
 import io
 import logging
 import os
@@ -7,10 +8,11 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +57,7 @@ def write_graphs(
     # The example is saved in the file, so it must not be the user's image. A batch of one would be taken as fixed.
     example = (torch.zeros(2, *shape),)
     dynamic = ({0: torch.export.Dim("batch")},)
-    with converting(*GRAPHS), torch.no_grad():
+    with converting(*GRAPHS), torch.no_grad(), _with_symbolic_len(predictor.model):
         program = torch.export.export(predictor.eval(), example, dynamic_shapes=dynamic)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # paths on this machine
@@ -69,6 +71,22 @@ def write_graphs(
             )
             assert graph
             graph.save(folder / "model.onnx", external_data=False)
+
+
+@contextmanager
+def _with_symbolic_len(model: nn.Module) -> Iterator[None]:
+    """`len(x)` must be a plain number, which would fix the size of the batch. `x.shape[0]` need not."""
+
+    def length(value: Any) -> int:
+        return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+    with ExitStack() as stack:
+        for module in model.modules():
+            scope = getattr(inspect.unwrap(type(module).forward), "__globals__", {})
+            if "len" not in scope and not type(module).__module__.startswith("torch."):
+                scope["len"] = length
+                stack.callback(scope.pop, "len")
+        yield
 
 
 @contextmanager

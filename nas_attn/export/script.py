@@ -15,6 +15,7 @@ from nas_attn.data.dataset import Dataset
 from nas_attn.data.decode import load_image
 from nas_attn.export.trained import Trained
 from nas_attn.models.factory import Factory
+from nas_attn.models.fitting import load_state
 from nas_attn.models.insertion import AttentionSlot, attach, in_attachment_order, resolve, slot_name, slot_path, split
 from nas_attn.models.trace import tensors_in
 from nas_attn.runners.worker import Worker, normalisation
@@ -42,14 +43,14 @@ def build(weights: str | Path | None = HERE / "weights.safetensors") -> nn.Modul
     """The trained network in evaluation mode; with None, an untrained one."""
     {network}
     if weights is not None:
-        model.load_state_dict(load_file(weights))
+        load_state(model, load_file(weights))
     return model.eval()
 
 
 def normalise(images: np.ndarray) -> Tensor:
     """From N×H×W×C, in the units of MEAN and STD, to the network's input, N×C×H×W."""
     values = (torch.tensor(images, dtype=torch.float32) - torch.tensor(MEAN)) / torch.tensor(STD)
-    return values.permute(0, 3, 1, 2).contiguous()
+    return values.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
 
 
 def read(*paths: str | Path) -> Tensor:
@@ -65,7 +66,10 @@ def predict(model: nn.Module, inputs: Tensor) -> Tensor:
 {describe}
 
 
-{definitions}if __name__ == "__main__":
+{definitions}
+
+
+if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit("usage: python model.py FILE...")
     network = build()
@@ -87,6 +91,7 @@ def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
     dataset, task, factory, architecture = worker.data.dataset, worker.task, worker.factory, trained.architecture
     code = Script([*worker.settings.plugin_files, *factory.source.files])
     code.require(_IMPORTS)
+    code.take(load_state)
     network = [
         *factory.lines(architecture.backbone, trained.model, code),
         *attention_lines(factory, architecture, trained.model, code),
@@ -114,7 +119,7 @@ def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
         output=output,
         describe=task.describe_code,
         file=", file" * task.describes_with_file,
-        definitions=code.definitions() and f"{code.definitions()}\n\n\n",
+        definitions=code.definitions(),
     )
     (folder / "model.py").write_text(script, "utf-8")
     code.write(folder)

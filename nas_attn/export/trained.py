@@ -21,6 +21,7 @@ from nas_attn.analysis.wording import duration
 from nas_attn.data.cache import area
 from nas_attn.data.dataset import Dataset
 from nas_attn.errors import StudyError, UserError
+from nas_attn.models.fitting import load_state
 from nas_attn.runners.interface import Job
 from nas_attn.runners.local import local_device
 from nas_attn.runners.worker import Worker
@@ -175,7 +176,7 @@ def trained_model(study: Study, architecture_id: str, worker: Worker, progress: 
 def _loaded(worker: Worker, architecture: Architecture, seed: int, weights: bytes) -> nn.Module:
     model = worker.factory.build(architecture.backbone, architecture.attention, seed)
     try:
-        model.load_state_dict(safetensors.torch.load(weights))
+        load_state(model, safetensors.torch.load(weights))
     except RuntimeError as error:
         raise UserError(" ".join(str(error).split())[:300]) from error
     return model.eval()

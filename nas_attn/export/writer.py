@@ -29,6 +29,7 @@ from nas_attn.models.insertion import resolve, slot_path
 from nas_attn.runners.worker import Worker, normalisation
 from nas_attn.study.identity import versions
 from nas_attn.study.loading import StudySource
+from nas_attn.study.objects import keeping_types
 from nas_attn.study.settings import Candidate
 from nas_attn.training.checkpoint import pack
 
@@ -97,6 +98,7 @@ class Export:
 
 
 @as_guest()
+@keeping_types()
 def write_export(
     study: Study | str | Path,
     out: str | Path,

@@ -16,7 +16,17 @@ from nas_attn.codegen.slicing import call, literal
 from nas_attn.errors import UserError, counted, some, unknown
 from nas_attn.models.checkpoints import Checkpoint, Weights, matching, recorded_facts
 from nas_attn.models.evaluation import steady_evaluation
-from nas_attn.models.fitting import Fit, Shape, apply_fit, cannot_run, initialise_lazy, is_lazy, plan_fit, resize_layer
+from nas_attn.models.fitting import (
+    Fit,
+    Shape,
+    apply_fit,
+    cannot_run,
+    initialise_lazy,
+    is_lazy,
+    load_state,
+    plan_fit,
+    resize_layer,
+)
 from nas_attn.models.insertion import AttentionSlot, Spec, make_slot, place, resolve, seeded, slot_path
 from nas_attn.models.settings import ModelSettings, knobs_key
 from nas_attn.models.site import Site
@@ -140,7 +150,13 @@ class Factory:
 
     def notes(self, networks: Sequence[tuple[Knobs, Mapping[str, Spec]]]) -> Iterator[str]:
         """What the user should know of how these networks, each of knobs and a placement, differ from the model."""
-        if self.fit(networks[0][0]).drops and not self.settings.dropout_in_evaluation:
+        fit = self.fit(networks[0][0])
+        if fit.likelier_scores:
+            yield (
+                f"model.scores takes the output {self.settings.scores} for the class scores, but they seem to be the "
+                f"output {fit.likelier_scores}. A new study without that key would take those."
+            )
+        if fit.drops and not self.settings.dropout_in_evaluation:
             yield "The model's dropout stays on in evaluation mode. It is switched off there, for scores and exports."
         if self.checkpoint:
             first, *rest = (self._unused(*network) for network in networks)
@@ -214,7 +230,7 @@ class Factory:
 
     def _load(self, model: nn.Module, knobs: Knobs) -> set[str]:
         if tensors := self._tensors(model, knobs):
-            model.load_state_dict(tensors := matching(model, tensors), strict=False)
+            load_state(model, tensors := matching(model, tensors), strict=False)
         return set(tensors)
 
     def _replaced(self, knobs: Knobs) -> set[str]:

@@ -1,14 +1,15 @@
 """Fitting someone else's model to the data's channels and classes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nas_attn.errors import UserError
-from nas_attn.models.outputs import find_scores, heads_of, same_scores
+from nas_attn.models.outputs import find_scores, heads_of, likeliest_scores, same_scores
 from nas_attn.models.trace import Trace, evaluating, trace
 
 Shape = tuple[int, int, int]
@@ -27,6 +28,8 @@ class Fit:
     squeezes: bool = False
     drops: bool = False
     """Whether dropout stays on in evaluation mode."""
+    likelier_scores: str | None = None
+    """The output that seems to hold the scores, if another one is taken for them."""
 
 
 def plan_fit(model: nn.Module, shape: Shape, classes: int, scores_wish: int | str) -> Fit:
@@ -49,7 +52,9 @@ def plan_fit(model: nn.Module, shape: Shape, classes: int, scores_wish: int | st
         training = trace(model, torch.zeros(graph.values[0].shape), training=True)
     in_training = position if training is graph else same_scores(scores, training) if training.outputs[1:] else 0
     auxiliary = {call.path for call in training.calls} - {call.path for call in graph.calls}
-    return Fit(tuple(heads), resized, (position, in_training), tuple(auxiliary), graph.squeezes, graph.drops)
+    likely = likeliest_scores(graph, classes)
+    other = graph.outputs[likely[0]][0] if len(likely) == 1 and likely != [position] else None
+    return Fit(tuple(heads), resized, (position, in_training), tuple(auxiliary), graph.squeezes, graph.drops, other)
 
 
 def initialise_lazy(model: nn.Module, shape: tuple[int, ...]) -> None:
@@ -105,6 +110,14 @@ def cannot_run(model: nn.Module, shape: Shape, error: Exception) -> UserError:
         f"{cause}: {type(error).__name__}: {error}. Its forward pass must take one N×C×H×W tensor; "
         "if it is made for an unusual size, set data.image_size"
     )
+
+
+def load_state(model: nn.Module, tensors: Mapping[str, Tensor], strict: bool = True) -> Any:
+    """Through the model's own `state_dict`, which also holds its layers' versions. MNASNet loads nothing without."""
+    state = model.state_dict()
+    state.clear()
+    state.update(tensors)
+    return model.load_state_dict(state, strict)
 
 
 def resize_layer(model: nn.Module, path: str, inputs: int, outputs: int) -> None:

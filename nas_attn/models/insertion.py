@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from nas_attn import attention
+from nas_attn.attention.factory import type_in
 from nas_attn.errors import UserError
 from nas_attn.models.fitting import initialise_lazy
 from nas_attn.models.site import Site
@@ -88,12 +89,14 @@ def insert(
 def resolve(layout: Layout, placement: Mapping[str, Spec | str]) -> dict[Site, Spec]:
     """Check a placement against a model, and spell it out site by site."""
     placed: dict[Site, Spec] = {}
+    names = attention.names_of(map(type_in, placement.values()))
     for key, given in placement.items():
         if isinstance(given, str) or callable(given):
             given = {"type": given}
         if not (isinstance(given, Mapping) and "type" in given):
             raise UserError(f"{key}: expected an attention type, as in {{'type': 'se', 'reduction': 8}}, not {given!r}")
-        kind, knobs = split({**given, "type": attention.name_of(given["type"])})
+        kind, knobs = split(given)
+        kind = names[kind] if callable(kind) else kind
         spec = {"type": kind, **attention.check_knobs(kind, knobs)}
         for site in layout.select(key):
             if kind == "none":

@@ -13,8 +13,8 @@ from nas_attn.models.sources import Normalisation
 from nas_attn.models.trace import evaluating
 
 IMAGENET: Normalisation = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-_LARGEST_DIVERGENCE = 0.05
-"""In nats. Weights that were trained on other kinds of image are further off under every normalisation."""
+_LARGEST_DIVERGENCE = 0.03
+"""In nats. Weights that were trained on other kinds of image are usually further off under every normalisation."""
 _CLEARLY_BETTER = 0.5
 
 

@@ -27,8 +27,7 @@ def heads_of(scores: Value) -> set[Value]:
 
 def find_scores(graph: Trace, classes: int, wish: int | str) -> int:
     """A position among the output's tensors. `wish` is one, a name, or "auto"."""
-    rows = {position: value for position, (_, value) in enumerate(graph.outputs) if value and len(value.shape) == 2}
-    if not rows:
+    if not (rows := _rows(graph)):
         shapes = ", ".join(_shape(value) for _, value in graph.outputs if value) or "no tensor"
         raise UserError(f"the model must return class scores of shape (images, classes), but returns {shapes}")
     if wish != "auto":
@@ -36,7 +35,7 @@ def find_scores(graph: Trace, classes: int, wish: int | str) -> int:
         if wish not in named:
             raise UserError(f"model.scores: {unknown('output of shape (images, classes)', wish, named)}")
         return named[wish]
-    if len(likely := likeliest_scores(graph, rows, classes)) != 1:
+    if len(likely := likeliest_scores(graph, classes)) != 1:
         listed = ", ".join(f"{graph.outputs[each][0]} {_shape(value)}" for each, value in rows.items())
         raise UserError(
             f"the model has several outputs that could be the scores of {classes} classes: {listed}. "
@@ -45,7 +44,8 @@ def find_scores(graph: Trace, classes: int, wish: int | str) -> int:
     return likely[0]
 
 
-def likeliest_scores(graph: Trace, rows: dict[int, Value], classes: int) -> list[int]:
+def likeliest_scores(graph: Trace, classes: int) -> list[int]:
+    rows = _rows(graph)
     named = [each for each in rows if graph.outputs[each][0].rpartition(".")[2].lower() in _NAMES_OF_SCORES]
     # Scores and their softmax share a head, and the scores come first.
     by_heads = {frozenset(heads_of(rows[each])): each for each in _latest_first(named or rows, rows)}
@@ -66,15 +66,16 @@ def likeliest_scores(graph: Trace, rows: dict[int, Value], classes: int) -> list
 def same_scores(scores: Value, training: Trace) -> int:
     """The position in training, when a model may add or reorder outputs, of the `scores` that it evaluates with."""
     paths = {head.call.path for head in heads_of(scores)}
-    rows = {position: value for position, (_, value) in enumerate(training.outputs) if value}
-    fitting = [
-        each
-        for each in _latest_first(rows, rows)
-        if len(rows[each].shape) == 2 and paths & {head.call.path for head in heads_of(rows[each])}
-    ]
+    rows = _rows(training)
+    fitting = [each for each in _latest_first(rows, rows) if paths & {head.call.path for head in heads_of(rows[each])}]
     if not fitting:
         raise UserError(f"in training mode, none of the model's outputs comes from its classifier, {min(paths)}")
     return fitting[-1]
+
+
+def _rows(graph: Trace) -> dict[int, Value]:
+    """By position, the outputs that have one row for each image."""
+    return {position: value for position, (_, value) in enumerate(graph.outputs) if value and len(value.shape) == 2}
 
 
 def _latest_first(positions: Iterable[int], rows: dict[int, Value]) -> list[int]:

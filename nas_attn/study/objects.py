@@ -11,7 +11,7 @@ import pickle
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import cloudpickle
 from torch import nn
 
 from nas_attn import attention, usercode
+from nas_attn.attention.factory import type_in
 from nas_attn.attention.plugins import PlugIn
 from nas_attn.codegen.live_objects import Digest
 from nas_attn.codegen.live_source import NoSource, source_of
@@ -46,15 +47,24 @@ def refer_to_objects(raw: dict[str, Any]) -> None:
     if isinstance(training := raw.get("training"), dict):
         objects = {key: training[key] for key in CODE_KEYS if callable(training.get(key))}
         training |= {key: _refer(each, Digest(each).text) for key, each in objects.items()}
-    if isinstance(space := raw.get("space"), dict) and (types := space.get("attention")):
-        named = types if isinstance(types, Mapping) else {each: {} for each in as_list(types)}
-        if any(map(callable, named)):
-            space["attention"] = dict(zip(_names(list(named)), named.values(), strict=True))
-    for candidate in as_list(raw.get("candidates") or []):
-        if isinstance(candidate, dict) and isinstance(placement := candidate.get("attention"), dict):
-            placement |= {site: _with_name(spec) for site, spec in placement.items()}
-    if plugins := as_list(raw.get("plugins") or []):
-        _names([each for each in plugins if callable(each)])
+    _name_types(raw)
+
+
+def _name_types(raw: dict[str, Any]) -> None:
+    space = raw["space"] if isinstance(raw.get("space"), dict) else {}
+    types, plugins = space.get("attention") or {}, as_list(raw.get("plugins") or [])
+    listed = list(types if isinstance(types, dict) else as_list(types))
+    candidates = [each for each in as_list(raw.get("candidates") or []) if isinstance(each, dict)]
+    placements = [each["attention"] for each in candidates if isinstance(each.get("attention"), dict)]
+    names = attention.names_of([*plugins, *listed, *(type_in(spec) for each in placements for spec in each.values())])
+    if any(map(callable, listed)):
+        knobs = types.values() if isinstance(types, dict) else [{}] * len(listed)
+        space["attention"] = dict(zip((names[each] if callable(each) else each for each in listed), knobs, strict=True))
+    for placement in placements:
+        for site, spec in placement.items():
+            if callable(kind := type_in(spec)):
+                placement[site] = (spec if isinstance(spec, dict) else {}) | {"type": names[kind]}
+    if plugins:
         raw["plugins"] = [each for each in plugins if not callable(each)]
 
 
@@ -70,7 +80,7 @@ def is_data(value: Any) -> bool:
 def with_own_types(settings: Settings) -> Settings:
     """`plugins`, with a reference to each type in use that the caller's process registered."""
     specs = (spec for candidate in settings.candidates for spec in candidate.attention.values())
-    names = [*settings.space.attention, *(spec if isinstance(spec, str) else str(spec.get("type")) for spec in specs)]
+    names = [*settings.space.attention, *(str(type_in(spec)) for spec in specs)]
     entries = {name: attention.TYPES.get(name) or attention.TYPES.get(name.lower()) for name in names}
     references = [
         Path(
@@ -109,6 +119,16 @@ def copies(settings: Settings) -> dict[str, bytes]:
     return {reference: content for reference, content in found.items() if content}
 
 
+@contextmanager
+def keeping_types() -> Iterator[None]:
+    """A revived type must not outlast the call in the place of the caller's newer one."""
+    before = dict(attention.TYPES)
+    try:
+        yield
+    finally:
+        attention.TYPES.update(before)
+
+
 def revive(pickles: Mapping[str, bytes]) -> None:
     for reference, content in pickles.items():
         try:
@@ -133,19 +153,6 @@ def _refer_to_data(given: Any) -> str:
     is_function = callable(given) and not hasattr(given, "__getitem__")
     digest = hashlib.sha256(ascii(outline).encode()).hexdigest()[:16]
     return _refer(given if is_function else lambda: given, digest, "data")
-
-
-def _names(types: list[Any]) -> list[str]:
-    names = list(map(attention.name_of, types))
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise UserError(f"two attention types are called {twice[0]}; name them with nas_attn.attention.register")
-    return names
-
-
-def _with_name(spec: Any) -> Any:
-    if isinstance(spec, dict) and "type" in spec:
-        return spec | {"type": attention.name_of(spec["type"])}
-    return attention.name_of(spec)
 
 
 def _with_source(value: Any) -> usercode.Given:

@@ -45,12 +45,16 @@ def package_root(path: Path) -> Path | None:
 def is_library(module: str) -> bool:
     """Whether the name belongs to Python or to an installed package, which a file of the user's never hides."""
     top = module.partition(".")[0]
-    places = [place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")]
+    places = [place for place in sys.path if _holds_libraries(place)]
     return (
         top == "nas_attn"
         or top in sys.stdlib_module_names
         or bool(getattr(PathFinder.find_spec(top, places), "origin", None))
     )
+
+
+def _holds_libraries(place: str) -> bool:
+    return Path(place).name in ("site-packages", "dist-packages") or any(Path(place).glob("*.dist-info"))
 
 
 def parse(path: Path) -> ast.Module:

@@ -82,20 +82,21 @@ def forgetting_modules() -> Iterator[None]:
     try:
         yield
     finally:
-        for name in sys.modules.keys() - before.keys():
-            # By where its top package lies, which spares the libraries of an environment inside the folder.
-            places = (folder / name.partition(".")[0] for folder in _folders)
-            is_neighbour = any(place.is_dir() or place.with_suffix(".py").is_file() for place in places)
-            if name.startswith(_PREFIX) or (is_neighbour and _is_in_folders(sys.modules[name])):
-                del sys.modules[name]
+        # All are listed first, because a package without __init__.py asks its parent for its place.
+        for name in [name for name in sys.modules.keys() - before.keys() if _is_users(name)]:
+            del sys.modules[name]
         sys.modules.update({name: before[name] for name in _evicted & before.keys()})
         for reference in OBJECTS.keys() - given:
             del OBJECTS[reference]
 
 
-def _is_in_folders(module: ModuleType) -> bool:
+def _is_users(name: str) -> bool:
+    # By where its top package lies, which spares the libraries of an environment inside the folder.
+    top, module = name.partition(".")[0], sys.modules[name]
+    if top == "nas_attn" or not any((each / top).is_dir() or (each / f"{top}.py").is_file() for each in _folders):
+        return name.startswith(_PREFIX)
     place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
-    return module.__name__.partition(".")[0] != "nas_attn" and any(map(Path(place).is_relative_to, _folders))
+    return any(map(Path(place).is_relative_to, _folders))
 
 
 def load_module(path: Path) -> ModuleType:

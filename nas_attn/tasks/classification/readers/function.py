@@ -33,8 +33,8 @@ def read(settings: DataSettings) -> Listing:
         with _seeded(settings.seed):
             returned = function()
     except Exception as error:
-        raise UserError(f"{settings.source}() failed: {type(error).__name__}: {error}") from error
-    samples = Samples(_by_split(returned, settings.source), settings)
+        raise UserError(f"{_origin(settings)}() failed: {type(error).__name__}: {error}") from error
+    samples = Samples(_by_split(returned, _origin(settings)), settings)
     splits = [split for split, dataset in samples.datasets.items() for _ in range(len(dataset))]
     notes = [
         f"The {SPLITS[split]} data set has random transforms. Each image is stored once, so one draw of them is "
@@ -44,6 +44,10 @@ def read(settings: DataSettings) -> Listing:
     ]
     order = [name for names in samples.classes for name in names or ()] if all(samples.classes) else None
     return Listing(samples, Labels(samples), splits, samples.name, classes=order, notes=notes)
+
+
+def _origin(settings: DataSettings) -> str:
+    return "data" if usercode.is_object(settings.source) else settings.source
 
 
 def _by_split(returned: Any, source: str) -> dict[int, Any]:
@@ -94,7 +98,7 @@ class Samples:
         return len({draw.tobytes() for draw in draws if isinstance(draw, np.ndarray | Image.Image)}) > 1
 
     def draw(self, index: int, seed: int) -> Any:
-        where = f"{self.settings.source}: {self.name(index)}"
+        where = f"{_origin(self.settings)}: {self.name(index)}"
         try:
             with _seeded(seed):  # so that random transforms give the same fingerprint each time
                 item = self.chain[index]

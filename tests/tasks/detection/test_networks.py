@@ -7,10 +7,13 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import box_iou, complete_box_iou
 
+from nas_attn import usercode
 from nas_attn.errors import UserError
 from nas_attn.models.cost import count, count_parameters
 from nas_attn.models.insertion import seeded
 from nas_attn.models.settings import ModelSettings
+from nas_attn.space.choices import check_stages
+from nas_attn.space.spec import Where
 from nas_attn.tasks.detection.networks import anchors
 from nas_attn.tasks.detection.networks import detector as detector_module
 from nas_attn.tasks.detection.networks.factory import DetectorFactory
@@ -46,6 +49,32 @@ def test_sites_cover_all_but_the_heads(name, knobs, outputs):
     assert list(dict.fromkeys(site.stage for site in sites)) == ["stem", 1, 2, 3, 4, 5, "outputs", "neck"]
     assert sum(site.stage == "outputs" for site in sites) == outputs
     assert not any("head" in site.module for site in sites)
+
+
+class EarlyHead(torch.nn.Module):
+    """Predicts from the coarse map before enlarging it, and has no neck."""
+
+    def __init__(self):
+        super().__init__()
+        self.backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 2, 1), torch.nn.Conv2d(8, 16, 3, 2, 1))
+        self.coarse, self.fine = torch.nn.Conv2d(16, 7, 1), torch.nn.Conv2d(16, 7, 1)
+
+    def forward(self, images):
+        features = self.backbone(images)
+        return self.coarse(features), self.fine(torch.nn.functional.interpolate(features, scale_factor=2))
+
+    def decode(self, outputs):
+        cells = torch.cat([each.flatten(2) for each in outputs], 2).mT
+        return cells[..., :4], cells[..., 4:].sigmoid()
+
+    def loss(self, outputs, targets): ...
+
+
+def test_predictions_are_no_outputs_and_a_neck_is_optional(monkeypatch):
+    monkeypatch.setitem(usercode.OBJECTS, name := f"python:net:{0:016}", usercode.Given(EarlyHead))
+    layout = factory(name).layout({})
+    assert [site.channels for site in layout.sites if site.stage == "outputs"] == [16]
+    check_stages([layout], Where(stages=["outputs", "neck"]))
 
 
 def test_attention_at_an_output_leaves_deeper_stages_alone():

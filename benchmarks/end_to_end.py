@@ -1,39 +1,41 @@
 """How soon a whole search reaches the front that the stock stack ends with, both with Ray on the same cores.
 
-Both search five types in each of the three stages of the quickstart's network, on its images. What they recommend
-within each parameter budget is judged by tables/fashion-attention.csv, whose five seeds neither has seen.
-One search's regret is very noisy, so the numbers of runs that each side finished are also replayed many times on the
-table, with TPE for the stock stack. The last line printed is JSON.
+Both search three widths, and five types in each of the last two stages of the quickstart's network, on its images. What
+they recommend within each parameter budget is judged by tables/fashion-attention.csv, whose seeds neither has seen.
+The last line printed is JSON.
 """
 
 import argparse
 import json
 import os
 import tempfile
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import stock
-from make_table import TABLE
+from make_table import CHOICES, KNOBS, SETTINGS, TABLE, TYPES
 from scipy import stats
-from threadpoolctl import threadpool_limits
+from torch import nn
 
 import nas_attn
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.driver.setup import Setup, set_up
 from nas_attn.study.loading import load_settings
-from tests import replay
 
-OURS = {"space": stock.equivalent_space(), "confirm.seeds": 0, "search.trials": 10_000}
+WIDTHS = CHOICES[0]
+SPACE = {
+    "attention": {kind: {knob: [value] for knob, value in KNOBS.get(kind, {}).items()} for kind in TYPES},
+    "where": {"stages": [2, 3], "position": "pre_add", "position_of": dict.fromkeys(stock.REPLACING, "replace")},
+    "backbone": {"width": WIDTHS},
+}
+OURS = SETTINGS | {"space": SPACE, "confirm.seeds": 0, "search.trials": 10_000}
 SHARES = np.array([1 / 8, 1 / 6, 1 / 5, 1 / 4, 1 / 3])
 """Of the stock stack's time, at which ours is judged."""
 
 
 class Judge:
     def __init__(self) -> None:
-        table = pd.read_csv(TABLE, index_col=[0, 1, 2])
-        table = table[[set(kinds) <= set(stock.LAYERS) for kinds in table.index]]
+        table = pd.read_csv(TABLE).query("choice_1 == 'none'").set_index(["choice_0", "choice_2", "choice_3"])
         self.params, self.truth = table["params"], table.filter(like="accuracy").mean(axis=1)
         self.budgets = np.linspace(self.params.quantile(0.05), self.params.max(), 200)
 
@@ -53,6 +55,10 @@ class Judge:
         return [run["accuracy"] - self.truth[run["kinds"]] for run in runs]
 
 
+def build(choices: list) -> nn.Module:
+    return stock.resnet("resnet8", ["none", *choices[1:]], channels=1, stem_stride=2, width=choices[0])
+
+
 def our_search(seed: int, seconds: float) -> list[dict]:
     with tempfile.TemporaryDirectory() as folder:
         history = nas_attn.search(
@@ -62,42 +68,32 @@ def our_search(seed: int, seconds: float) -> list[dict]:
     for run in history.runs.values():
         if run.status == "complete":
             record = history.architectures[run.id]
-            sites = (record.attention.get(f"stage{stage}.block1.pre_add", {"type": "none"}) for stage in (1, 2, 3))
-            runs.append(vars(run) | {"kinds": tuple(site["type"] for site in sites), "point": record.point})
+            types = {site[:6]: spec["type"] for site, spec in record.attention.items()}
+            kinds = (record.backbone.get("width", 1.0), *(types.get(stage, "none") for stage in ("stage2", "stage3")))
+            runs.append(vars(run) | {"kinds": kinds, "point": record.point})
     return runs
 
 
 def our_regret(setup: Setup, judge: Judge, runs: list[dict], seconds: float) -> float:
     runs = [run for run in runs if run["elapsed"] <= seconds]
-    points, accuracies = [run["point"] for run in runs], [run["accuracy"] for run in runs]
+    points, accuracies, seeds = ([run[key] for run in runs] for key in ("point", "accuracy", "seed"))
     return judge.regret(
-        runs, Surrogate.fit(setup.space, points, accuracies).predict(points)[0] if runs else np.empty(0)
+        runs, Surrogate.fit(setup.space, points, accuracies, seeds).predict(points)[0] if runs else np.empty(0)
     )
-
-
-def replayed(stock_runs: int, our_runs: int, repeats: int = 100) -> dict[str, list[float]]:
-    """Each side's mean regret and its standard error."""
-    table, figures = replay.Table(TABLE), {}
-    for side, sampler, runs in (("stock", "tpe", stock_runs), ("ours_in_a_fifth", "default", our_runs)):
-        with threadpool_limits(1):
-            regrets = [replay.search(table, sampler, repeat, [runs])[0] for repeat in range(repeats)]
-        figures[side] = [round(float(np.mean(regrets)), 2), round(float(stats.sem(regrets)), 2)]
-    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--trials", type=int, default=80, help="of the stock stack")
+    parser.add_argument("--trials", type=int, default=50, help="of the stock stack")
     options, judge = parser.parse_args(), Judge()
     rows, surplus = [], {"stock": [], "ours": []}
     with set_up(load_settings("quickstart", OURS), "quickstart", progress=False) as setup:
         recipe, splits = setup.settings.training, setup.dataset.splits
         data = {name: stock.Arrays(splits[name].images, splits[name].labels) for name in ("train", "val")}
         training = stock.Training(recipe.epochs, recipe.batch_size, recipe.learning_rate)
-        build = partial(stock.resnet, "resnet8", channels=1, stem_stride=2)
         for seed in range(options.repeats):
-            theirs = stock.search(build, data, training, options.trials, seed, slots=os.cpu_count())
+            theirs = stock.search(build, data, training, options.trials, seed, os.cpu_count(), [WIDTHS, TYPES, TYPES])
             seconds = theirs[-1]["elapsed"]
             ours = our_search(seed, seconds * SHARES[-1] + 5)
             surplus["stock"] += judge.surplus(theirs)
@@ -115,7 +111,6 @@ def main() -> None:
     summary = {
         "speedup": round(1 / SHARES[stays_as_good][0], 1) if stays_as_good.any() else None,
         "means": means.round(3).to_dict(),
-        "replayed": replayed(options.trials, int(means["our_runs_in_a_fifth"])),
         "accuracy_ours_minus_stock": [round(gap.low, 2), round(gap.high, 2)],
     }
     print(json.dumps(summary))

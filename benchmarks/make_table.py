@@ -22,6 +22,8 @@ CHOICES = [[0.5, 0.75, 1.0], ["none", "eca", "sk"], TYPES, TYPES]
 """The width, then the type in each stage."""
 KNOBS = {"se": {"reduction": 4}}
 SEEDS = 3
+SETTINGS = {"data.version": 1, "cluster.checkpoint_every": "9d"}
+"""The subset that the table was drawn from; and no checkpoints, since every job has the same number."""
 FIGURES = {
     "accuracy": lambda outcome: f"{outcome.accuracy:.2f}",
     "log_loss": lambda outcome: f"{outcome.log_loss:.4f}",
@@ -48,7 +50,7 @@ def main() -> None:
         names += [f"{figure}_seed{seed}" for figure in FIGURES for seed in range(SEEDS)]
         TABLE.write_text(",".join(names) + "\n")
     done = len(TABLE.read_text().splitlines()) - 1
-    settings = load_settings("quickstart", {"cluster.checkpoint_every": "9d"})  # every job has the same number
+    settings = load_settings("quickstart", SETTINGS)
     with set_up(settings, "quickstart", False) as setup, tempfile.TemporaryDirectory() as scratch:
         worker, store = setup.worker("cpu"), FolderStore(Path(scratch))
         for choices in list(product(*CHOICES))[done:]:

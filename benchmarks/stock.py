@@ -25,6 +25,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from nas_attn import attention
 from nas_attn.models.resnet import BACKBONES
 
 REDUCTIONS = {"se": 4, "cbam": 8, "ca": 8}
@@ -37,17 +38,24 @@ LAYERS: dict[str, Callable[[int], nn.Module]] = {
 }
 
 
+REPLACING = ("sk", "psa")
+"""timm has no such layers with these formulas, so the stock stack gets the package's own."""
+
+
 def spec(kind: str) -> dict:
     """The package's module of the same hidden width."""
     return {"type": kind} | ({"reduction": REDUCTIONS[kind]} if kind in REDUCTIONS else {})
 
 
 def resnet(name: str, kinds: Sequence[str], **knobs: object) -> nn.Module:
-    """One type for each stage, before the sum of each of its blocks."""
+    """One type for each stage, before the sum of each of its blocks or in place of their last convolution."""
     model = BACKBONES[name](**knobs)
     for stage, kind in zip(model.stages, kinds, strict=True):
         for block in stage:
-            block.bn2 = nn.Sequential(block.bn2, LAYERS[kind](block.bn2.num_features))
+            if kind in REPLACING:
+                block.conv2 = attention.create(kind, block.bn2.num_features)
+            else:
+                block.bn2 = nn.Sequential(block.bn2, LAYERS[kind](block.bn2.num_features))
     return model
 
 
@@ -119,6 +127,7 @@ def search(
     trials: int,
     seed: int,
     slots: int,
+    choices: Sequence[Sequence] = (list(LAYERS),) * 3,
 ) -> list[dict]:
     """Each run's `kinds`, `accuracy` and the seconds that had `elapsed`, Ray's start included, when it ended."""
     start = time.time()
@@ -140,7 +149,7 @@ def search(
         searcher = OptunaSearch(metric=["accuracy", "params"], mode=["max", "min"], seed=seed)
         results = tune.Tuner(
             tune.with_resources(tune.with_parameters(objective, data=data), {"cpu": cpus, "gpu": gpus / slots}),
-            param_space={f"stage{stage}": tune.choice(list(LAYERS)) for stage in (1, 2, 3)},
+            param_space={f"choice_{number}": tune.choice(each) for number, each in enumerate(choices)},
             tune_config=tune.TuneConfig(search_alg=searcher, num_samples=trials, reuse_actors=True),
             run_config=tune.RunConfig(storage_path=scratch, verbose=0),
         ).fit()

@@ -40,6 +40,9 @@ class GuardedConvolutions(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func is torch.conv3d:  # in bfloat16, its gradient can be NaN where the kernel is larger than the map
+            with torch.autocast("cpu", enabled=False):
+                return func(args[0].float(), *args[1:], **(kwargs or {}))
         return (_convolve if func is torch.conv2d else func)(*args, **(kwargs or {}))
 
 

@@ -1,4 +1,4 @@
-"""The smallest member of every CNN family of torchvision and timm: sites, insertion, a training step and export.
+"""A small member of every CNN family of torchvision and timm: sites, insertion, a training step and export.
 
 python benchmarks/model_families.py [NAME ...]
 """

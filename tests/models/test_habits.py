@@ -148,3 +148,11 @@ def test_weights_load_into_a_model_that_asks_for_their_version(tmp_path):
 def test_inception_trains_on_images_too_small_for_its_auxiliary_head():
     factory = Factory(ModelSettings(name="torchvision:inception_v3", init_weights=False), (3, 80, 80), 3)
     assert factory.build({}, {}, seed=0)(torch.zeros(2, 3, 80, 80)).shape == (2, 3)
+
+
+def test_a_model_with_a_three_dimensional_convolution_among_its_others_trains(tiny, tmp_path):
+    def build(classes):
+        volume = nn.Unflatten(1, (1, 8)), nn.Conv3d(1, 4, (1, 9, 9), padding=(0, 4, 4))
+        return nn.Sequential(nn.Conv2d(1, 8, 8, 6), *volume, nn.Flatten(), nn.Linear(128, classes))
+
+    assert nas_attn.train(tiny | {"model": build}, out=tmp_path, progress=False).results()["accuracy"][0] > 25

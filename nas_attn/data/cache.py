@@ -66,8 +66,7 @@ class Record:
 
     stamp: str | None = None
     fingerprints: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    shareable_notes: list[str] = field(default_factory=list)
+    notes: list[tuple[str, str]] = field(default_factory=list)  # each with its names and without
 
     @classmethod
     def read(cls, key: str) -> "Record":

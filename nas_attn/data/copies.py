@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_attn.data.likeness import UNLIKE, differences
+from nas_attn.data.likeness import LIKENESS, UNLIKE, compare_pairs
 from nas_attn.data.neighbours import NEIGHBOURS, Neighbours, layouts, nearest
 
 _MOST_DIFFERENCE = 0.3
@@ -23,26 +23,33 @@ def find_copies(thumbnails: np.ndarray, chosen: np.ndarray, largest: np.ndarray,
     # A close look costs as much as decoding a small file. So among many small images, one that has little room
     # around it, where neighbours are near by chance, needs a nearer neighbour to get one and a closer match to pass.
     room = np.ones(len(chosen)) if thorough or len(chosen) <= _FEW_IMAGES else near.room
-    suspected, tolerated = near.distance[:, 0] < room * (0.02 + 0.4 * room), np.minimum(0.6 * room, _MOST_DIFFERENCE)
+    suspected = near.distance[:, 0] < room * np.maximum(0.4 * room, 0.02)
+    tolerated = np.minimum(0.6 * room, _MOST_DIFFERENCE)
     return _clusters(*_compare(thumbnails, chosen, near, suspected, tolerated), tolerated, largest)
 
 
 def _compare(
     thumbnails: np.ndarray, chosen: np.ndarray, near: Neighbours, suspected: np.ndarray, tolerated: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs and their differences. Each suspect meets its neighbours in turn, until two in a row are unlike it."""
+    """Pairs and their likeness. Each suspect meets its neighbours in turn, until two in a row are unlike it.
+
+    In a crowd, the first is enough to clear it.
+    """
     misses = np.where(suspected, 0, 2)
-    known, found = np.empty(0, int), np.empty(0)
+    known, found = np.empty(0, int), np.empty(0, LIKENESS)
     for rank in range(NEIGHBOURS):
         images = np.flatnonzero((misses < 2) & (near.distance[:, rank] < 2))
         others = near.image[images, rank]
         codes = (np.minimum(images, others) * len(chosen) + np.maximum(images, others)) * 4 + near.flip[images, rank]
         new = np.setdiff1d(codes, known)
         first, second = np.divmod(new // 4, len(chosen))
-        known, found = np.r_[known, new], np.r_[found, differences(thumbnails, chosen[first], chosen[second], new % 4)]
+        known = np.concatenate([known, new])
+        found = np.concatenate([found, compare_pairs(thumbnails, chosen[first], chosen[second], new % 4)])
         order = known.argsort()
         known, found = known[order], found[order]
-        misses[images] = np.where(found[known.searchsorted(codes)] <= tolerated[images], 0, misses[images] + 1)
+        is_match = found["difference"][known.searchsorted(codes)] <= tolerated[images]
+        is_cleared = (rank == 0) & (tolerated[images] < _MOST_DIFFERENCE)
+        misses[images] = np.where(is_match, 0, misses[images] + 1 + is_cleared)
     return np.column_stack(np.divmod(known // 4, len(chosen))), found
 
 
@@ -51,18 +58,21 @@ def _clusters(pairs: np.ndarray, found: np.ndarray, tolerated: np.ndarray, large
     sets, crowded = np.arange(len(largest)), np.zeros(len(largest), bool)
     clusters: dict[int, list[int]] = {}
     spread: dict[int, float] = {}  # the greatest difference that a cluster had to bridge
+    doubtful: set[int] = set()
     cluster_of = sets.tolist()
 
     def settle(cluster: int, next_difference: float) -> None:
         members, own = clusters.pop(cluster, [cluster]), spread.pop(cluster, UNLIKE)
-        if own <= tolerated[cluster] and next_difference >= own + min(7 * own + 0.001, own + 0.02, _WIDEST_GAP):
+        gap = _WIDEST_GAP if cluster in doubtful else min(7 * own + 0.001, own + 0.02, _WIDEST_GAP)
+        if own <= tolerated[cluster] and next_difference >= own + gap:
             if len(members) <= largest[members].max():
                 sets[members] = min(members)
             else:
                 crowded[members] = True
 
-    order = found.argsort(kind="stable")[: np.count_nonzero(found < _MOST_DIFFERENCE + _WIDEST_GAP)]
-    for pair, difference in zip(pairs[order].tolist(), found[order].tolist(), strict=True):
+    order = found["difference"].argsort(kind="stable")
+    order = order[found["difference"][order] < _MOST_DIFFERENCE + _WIDEST_GAP]
+    for pair, (difference, is_doubtful) in zip(pairs[order].tolist(), found[order].tolist(), strict=True):
         joined = {cluster_of[image]: clusters.get(cluster_of[image]) or [image] for image in pair}
         if len(joined) == 2:
             small, large = sorted(joined, key=lambda cluster: len(joined[cluster]))
@@ -72,6 +82,8 @@ def _clusters(pairs: np.ndarray, found: np.ndarray, tolerated: np.ndarray, large
                 cluster_of[image] = large
             joined[large] += joined[small]
             clusters[large], spread[large] = joined[large], difference
+            if is_doubtful or small in doubtful:
+                doubtful.add(large)
     for cluster in list(clusters):
         settle(cluster, UNLIKE)
     return Copies(sets, crowded)

@@ -79,7 +79,7 @@ def preprocess(
     ImageOps.exif_transpose(image, in_place=True)
     if LOW_BYTES in image.info:
         ImageOps.exif_transpose(image.info[LOW_BYTES], in_place=True)
-    image = flatten(image, levels).convert("L" if channels == 1 else "RGB")
+    image = in_mode(flatten(image, levels), "L" if channels == 1 else "RGB")
     return np.array(fit(image, size, resize, crop)).reshape(*size, channels)
 
 
@@ -95,6 +95,10 @@ def flatten(image: Image.Image, levels: tuple[int, int]) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)  # which would copy it
 
 
 def fit(image: Image.Image, size: tuple[int, int], resize: str, crop: float = 1.0) -> Image.Image:

@@ -1,5 +1,6 @@
 """How much two thumbnails differ in their detail, once a crop and the exposure have been allowed for."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -7,35 +8,58 @@ import numpy as np
 from nas_attn.data.thumbnail import SIDE
 
 UNLIKE = 1.0
+LIKENESS = np.dtype([("difference", float), ("is_doubtful", bool)])
+"""The difference runs from 0 for copies to about `UNLIKE`. A match is doubtful if an object on plain ground had to be
+moved or scaled for it: nothing then shows that the whole picture was cropped, and one disc would match any other."""
 _STEPS_PER_PIXEL = 4
 _MOST_STEPS = 5 * _STEPS_PER_PIXEL  # that a crop may take from one edge
 # The side at which each round aligns the pictures, and the correlation that they need to go on.
-_ROUNDS = ((8, 0.6), (10, 0.8), (14, 0.8))
+_ROUNDS = ((8, 0.88), (10, 0.92), (14, 0.9))
+_SETTLED_STEPS = 2
 _BLOCKS, _BLOCK = 4, 6
 _FAINT = 0.05  # of the mean contrast: a block with less is plain ground, and counts little
-_CHUNK = 64
+_CHUNK = 128
+_MOST_THREADS = 4  # more would queue for the interpreter
 
 
-def differences(thumbnails: np.ndarray, first: np.ndarray, second: np.ndarray, flips: np.ndarray) -> np.ndarray:
-    """For each pair of positions, from 0 for copies to about `UNLIKE`. `flips` are applied to the second."""
-    result = np.full(len(first), UNLIKE)
-    for flip in range(4):
-        turned = thumbnails[:, :: -1 if flip & 2 else 1, :: -1 if flip & 1 else 1]
-        pairs = np.flatnonzero(flips == flip)
-        edges = np.zeros((len(pairs), 4), int)
-        for side, needed in _ROUNDS:
-            correlation = np.empty(len(pairs))
-            for start in range(0, len(pairs), _CHUNK):
-                at = slice(start, start + _CHUNK)
-                both = thumbnails[first[pairs[at]]], turned[second[pairs[at]]]
-                correlation[at], shift = _align(*_overlap(*both, edges[at], side))
-                edges[at] = (edges[at] + shift).clip(-_MOST_STEPS, _MOST_STEPS)
-            pairs, edges = pairs[correlation > needed], edges[correlation > needed]
-        for start in range(0, len(pairs), _CHUNK):
-            at = slice(start, start + _CHUNK)
-            both = _equally_exposed(thumbnails[first[pairs[at]]], turned[second[pairs[at]]])
-            result[pairs[at]] = _difference(*_overlap(both[0], both[1], edges[at], _BLOCKS * _BLOCK))
+def compare_pairs(thumbnails: np.ndarray, first: np.ndarray, second: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    """A `LIKENESS` for each pair of positions. `flips` are applied to the second."""
+    from joblib import cpu_count
+
+    def compare(start: int) -> np.ndarray:
+        at = slice(start, start + _CHUNK)
+        turned = thumbnails[second[at]]
+        for axis, is_flipped in (2, flips[at] % 2 == 1), (1, flips[at] >= 2):
+            turned[is_flipped] = np.flip(turned[is_flipped], axis)
+        return _compare(thumbnails[first[at]], turned)
+
+    with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as threads:
+        return np.concatenate([np.empty(0, LIKENESS), *threads.map(compare, range(0, len(first), _CHUNK))])
+
+
+def _compare(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Align each pair from coarse to fine. A pair drops out when it no longer moves, or when it is plainly unlike."""
+    result, edges = np.full(len(first), np.array((UNLIKE, False), LIKENESS)), np.zeros((len(first), 4), int)
+    alike, moving = np.ones(len(first), bool), np.arange(len(first))
+    for side, needed in _ROUNDS:
+        correlation, shift = _align(*_overlap(first[moving], second[moving], edges[moving], side))
+        edges[moving] = (edges[moving] + shift).clip(-_MOST_STEPS, _MOST_STEPS)
+        alike[moving] = correlation > needed
+        moving = moving[alike[moving] & (np.abs(shift).max(axis=1) > _SETTLED_STEPS)]
+        if not len(moving):
+            break
+    if alike.any():
+        both = _equally_exposed(first[alike], second[alike])
+        result["difference"][alike] = _difference(*_overlap(*both, edges[alike], _BLOCKS * _BLOCK))
+        moved = alike & (np.abs(edges).max(axis=1) > _SETTLED_STEPS)
+        result["is_doubtful"][moved] = _has_plain_ground(first[moved])
     return result
+
+
+def _has_plain_ground(images: np.ndarray) -> np.ndarray:
+    """Whether the middle half of the values along the border are all but equal."""
+    border = np.sort(np.hstack([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]]))
+    return border[:, 3 * SIDE] - border[:, SIDE] < 0.05 * np.ptp(images, axis=(1, 2))
 
 
 def _equally_exposed(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +98,7 @@ def _overlap(first: np.ndarray, second: np.ndarray, edges: np.ndarray, side: int
 
 
 def _align(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their correlation, and one step of Lucas and Kanade's method for the four edges."""
+    """The correlation to be expected after one step of Lucas and Kanade's method, and that step for each edge."""
     count, side, _ = first.shape
     mean, along = (first + second) / 2, (np.arange(side) + 0.5) / side
     slope = np.asarray(np.gradient(np.eye(side), axis=0))
@@ -87,8 +111,9 @@ def _align(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarra
     np.subtract(second, first, out=terms[:, 7])
     flat = terms.reshape(count, 8, -1)
     products = flat[:, :7] @ flat.mT
-    shift = np.linalg.solve(products[..., :7] + 1e-4 * np.eye(7), products[..., 7:])[:, :4, 0]
-    return np.einsum("nij,nij->n", first, second), np.rint(shift * _STEPS_PER_PIXEL * SIDE / side).astype(int)
+    step = np.linalg.solve(products[..., :7] + 1e-4 * np.eye(7), products[..., 7:])[..., 0]
+    expected = np.einsum("nij,nij->n", first, second) + np.einsum("ni,ni->n", step, products[..., 7]) / 2
+    return expected, np.rint(step[:, :4] * _STEPS_PER_PIXEL * SIDE / side).astype(int)
 
 
 def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:

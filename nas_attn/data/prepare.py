@@ -79,8 +79,12 @@ def _cached(key: str, stamp: str | None) -> Dataset | None:
 
 
 def _open(key: str, record: cache.Record) -> Dataset:
-    own = {"notes": record.notes, "shareable_notes": record.shareable_notes, "names_file": cache.names_file(key)}
+    own = {**_note_fields(record), "names_file": cache.names_file(key)}
     return Dataset.open(cache.area("datasets") / record.fingerprints[0], own)
+
+
+def _note_fields(record: cache.Record) -> dict[str, list[str]]:
+    return {"notes": [full for full, _ in record.notes], "shareable_notes": [short for _, short in record.notes]}
 
 
 def _bars(shown: bool) -> Progress:
@@ -142,13 +146,12 @@ def build(listing: Listing, select: Select, settings: DataSettings, scratch: Pat
     without_groups = fingerprint.hexdigest()[:20]
     fingerprint.update(np.concatenate(list(selection.groups.values())).astype("<i8").tobytes())
     notes = [*listing.notes, *_decoding_notes(listing, scan, image_format), *selection.notes]
-    record = cache.Record(None, [fingerprint.hexdigest()[:20]], list(map(str, notes)), list(map(shareable, notes)))
+    record = cache.Record(None, [fingerprint.hexdigest()[:20]], [(str(note), shareable(note)) for note in notes])
     manifest |= {
         "mean": moments.mean.tolist(),
         "std": moments.std.tolist(),
         "fingerprint": without_groups if settings.version == 1 else record.fingerprints[0],
-        "notes": record.notes,
-        "shareable_notes": record.shareable_notes,
+        **_note_fields(record),
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
     return record

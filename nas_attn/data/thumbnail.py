@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from nas_attn.data.decode import FULL_16_BITS, flatten, open_image
+from nas_attn.data.decode import FULL_16_BITS, fit, flatten, in_mode, open_image
 from nas_attn.data.formats import Traits
 
 SIDE = 32
@@ -24,7 +24,7 @@ def thumbnail(image: Image.Image | np.ndarray, traits: Traits, file: str | None)
 
 
 def _shrunk(image: Image.Image) -> bytes:
-    return image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes()
+    return fit(in_mode(image, "L"), (SIDE, SIDE), "stretch").tobytes()
 
 
 def _picture(pixels: np.ndarray, traits: Traits) -> Image.Image:

@@ -47,7 +47,7 @@ def test_centred_objects_on_plain_ground_are_not_lumped(tmp_path, load, count):
         images.append(np.asarray(image) + rng.integers(0, 9, (48, 48), np.uint8))
     np.savez(tmp_path / "shapes.npz", x=images, y=np.arange(count) % 2)
     groups = np.concatenate([split.groups for split in load(tmp_path / "shapes.npz").splits.values()])
-    assert np.bincount(groups).max() <= 4 and len(set(groups)) >= 0.8 * count
+    assert np.bincount(groups).max() <= 2 and len(set(groups)) >= 0.9 * count
 
 
 def test_clothes_that_look_alike_stay_apart(tmp_path, load, clothes):

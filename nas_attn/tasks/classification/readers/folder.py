@@ -30,7 +30,7 @@ def _read(settings: DataSettings, prefix: str, files: list[Parts]) -> Listing:
     images = [parts for parts in files if is_image(parts[-1])]
     if not images:
         raise UserError(f"{source} holds no images. {LAYOUT}")
-    masks = _masks(prefix, images) if is_checked else set()
+    masks = named_masks(images) | namesake_masks(prefix, images) if is_checked else set()
     images = [parts for parts in images if parts not in masks]
     folders = {parts[:-1] for parts in images}
     meant = {
@@ -83,11 +83,6 @@ def _read(settings: DataSettings, prefix: str, files: list[Parts]) -> Listing:
 
 def _shown(parts: Parts) -> str:
     return printable("/".join(parts))
-
-
-def _masks(prefix: str, images: list[Parts]) -> set[Parts]:
-    paths = {prefix + "/".join(parts): parts for parts in images}
-    return named_masks(images) | {paths[path] for path in namesake_masks(list(paths))}
 
 
 def _split_folders(source: str, folders: set[Parts], meaning: Callable[[str], int | None]) -> dict[Parts, int]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,7 @@ Parts = tuple[str, ...]
 IMAGE_FOLDERS = {"images", "imgs", "jpegimages"}
 _IMAGE_WORDS = {*IMAGE_FOLDERS, "image", "img", "jpeg"}
 _MASK = re.compile(r"(mask|label|annotation|seg|segmentation|trimap|gt|groundtruth|truth|segmentation(class|object))s?")
-_HINT = re.compile(r"mask|label|annotation|seg|trimap|gt|truth", re.IGNORECASE)
+_HINT = re.compile(r"mask|label|annotation|seg|trimap|gt|truth")
 _FURTHER_MASK = re.compile(r"(\d.*mask)[ _-]\d$", re.IGNORECASE)  # scan7_mask_2
 _PAIRS_LOOKED_AT = 8
 
@@ -25,7 +26,7 @@ def is_mask_folder(name: str) -> bool:
 
 def named_masks(images: list[Parts]) -> set[Parts]:
     """`1_mask.png` beside `1.jpg`, or `masks` beside `images`. Without such a partner, a mask may be one for a face."""
-    suspects = {parts for parts in images if _HINT.search("/".join(parts)) and _subject(parts)[1]}
+    suspects = {parts for parts in images if _HINT.search("/".join(parts).lower()) and _subject(parts)[1]}
     if not suspects:
         return set()
     photographs = [parts for parts in images if parts not in suspects]
@@ -57,22 +58,19 @@ def _without_roles(name: str) -> tuple[str, bool]:
 _folder_subject = cache(_without_roles)
 
 
-def namesake_masks(paths: list[str]) -> set[str]:
+def namesake_masks(prefix: str, images: list[Parts]) -> set[Parts]:
     """`1.png` beside `1.jpg`, where the files of one type are flat areas and their namesakes are not."""
-    suffixes: dict[str, list[str]] = defaultdict(list)
-    for path in paths:
-        stem, _, suffix = path.rpartition(".")
-        suffixes[stem].append(suffix)
     pairs = defaultdict(list)
-    for stem, found in suffixes.items():
-        if len(found) == 2:
-            pairs[found[0], found[1]].append(stem)
-    masks: set[str] = set()
-    for both, stems in pairs.items():
-        sample = stems[:: max(1, len(stems) // _PAIRS_LOOKED_AT)]
-        flat = [suffix for suffix in both if np.mean([_is_flat(f"{stem}.{suffix}") for stem in sample]) > 0.5]
-        if len(flat) == 1:
-            masks.update(f"{stem}.{flat[0]}" for stem in stems)
+    for first, second in pairwise(images):  # in order of name
+        (stem, _, suffix), (other_stem, _, other_suffix) = first[-1].rpartition("."), second[-1].rpartition(".")
+        if stem == other_stem and first[:-1] == second[:-1]:
+            pairs[suffix, other_suffix].append((first, second))
+    masks: set[Parts] = set()
+    for found in pairs.values():
+        sample = found[:: max(1, len(found) // _PAIRS_LOOKED_AT)]
+        are_flat = np.mean([[_is_flat(prefix + "/".join(parts)) for parts in pair] for pair in sample], axis=0) > 0.5
+        if are_flat.sum() == 1:
+            masks.update(pair[are_flat.argmax()] for pair in found)
     return masks
 
 

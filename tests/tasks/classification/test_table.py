@@ -142,6 +142,7 @@ def test_labels_in_other_columns_read_like_the_folder(read, pets, load, text):
     ("text", "task"),
     [
         (table("label", lambda n: n / 7), "regression"),
+        (table("label", lambda n: 100 + n * n), "regression"),
         (table("age", lambda n: 20 + 3 * n), "regression"),
         (table("x,y", lambda n: f"{n},{n % 2}"), "regression"),
         (table("mask", lambda n: f"masks/{n}.png"), "segmentation"),
@@ -151,7 +152,7 @@ def test_labels_in_other_columns_read_like_the_folder(read, pets, load, text):
         (table("labels", lambda n: ["[1]", '"[1, 3]"'][n % 2]), "multi-label"),
         (CLEAN + ROWS.replace(",cat", ",small"), "multi-label"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_other_tasks_are_refused_by_name(read, text, task):
     with pytest.raises(UserError, match=f"That is {task}"):

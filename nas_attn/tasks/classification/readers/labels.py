@@ -37,11 +37,11 @@ def refuse_other_tasks(labels: Sequence[str], where: str, column: str = "", is_c
 
 
 def _are_measurements(values: set[float], images: int, column: str, is_chosen: bool) -> bool:
-    are_whole, are_rare = all(value.is_integer() for value in values), images < 3 * len(values)
-    if not are_whole:
-        return are_rare or len(values) > _FEW_VALUES
-    if is_chosen or len(values) <= _FEW_VALUES or not column or _CLASS_WORDS.intersection(words(column)):
-        return False
+    are_many, are_rare = len(values) > _FEW_VALUES, images < 2 * len(values)
+    if not all(value.is_integer() for value in values):
+        return are_many or are_rare
+    if not are_many or is_chosen or not column or _CLASS_WORDS.intersection(words(column)):
+        return are_many and are_rare
     is_numbering = min(values) in (0, 1) and max(values) - min(values) == len(values) - 1
     return bool(_MEASURES.intersection(words(column))) or not is_numbering
 

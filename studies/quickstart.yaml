@@ -11,7 +11,7 @@ space:
     se: {reduction: [4]}
     eca: {}
     cbam: {reduction: [8]}
-    sk: {groups: [[32, 32], [8, 8]]}
+    sk: {}
     psa: {}
   where:
     per: stage

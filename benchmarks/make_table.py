@@ -1,6 +1,7 @@
-"""Train 225 networks of the quickstart's space, on the same three seeds each, into tables/fashion-attention.csv.
+"""Train 225 networks, on the same three seeds each, into tables/fashion-attention.csv.
 
-The recipe, data and backbone are the quickstart's. Rows are appended as they finish, so the script resumes.
+The types, widths, recipe, data and backbone are the quickstart's.
+Rows are appended as they finish, so the script resumes.
 """
 
 import csv

@@ -15,13 +15,13 @@ space:
     psa: {}
   where:
     per: stage
-    stages: [1, 2, 3]
-    position: [pre_add]
+    stages: [2, 3]
+    position: [pre_add, after]
     position_of: {sk: replace, psa: replace}
   backbone:
     width: [0.5, 0.75, 1.0]
 objectives: [accuracy, params]
 # The learning rate is the one that suits the plain network best.
 training: {epochs: 4, batch_size: 128, learning_rate: 0.02, augment: false}
-search: {trials: 24, seed: 0}
+search: {trials: 18, seed: 0}
 confirm: {finalists: 2}

@@ -6,21 +6,35 @@ from statistics import fmean, stdev
 
 import numpy as np
 from scipy.special import stdtrit
+from scipy.stats import linregress, spearmanr
 
 from nas_attn.analysis.effects import effects
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.space.domain import Domain
 from nas_attn.study.records import Estimates, History, Run
 
+_RUNS_FOR_A_LINE, _LEAST_AGREEMENT = 10, 0.5
+
 
 def scored_runs(history: History, phases: Collection[str] = ("baseline", "search", "confirm")) -> list[Run]:
     return [run for run in history.runs.values() if run.phase in phases and run.status == "complete"]
 
 
-def accuracy_model(domain: Domain, history: History, runs: list[Run]) -> Surrogate | None:
-    """Fitted to those of the runs whose networks are in the space, if there are any."""
-    placed = [(point, run.accuracy, run.seed) for run in runs if (point := history.architectures[run.id].point)]
-    return Surrogate.fit(domain, *zip(*placed, strict=True)) if placed else None
+def accuracy_model(domain: Domain, history: History, runs: list[Run], with_log_loss: bool = False) -> Surrogate | None:
+    """Fitted to those of the runs whose networks are in the space, if there are any.
+
+    Log loss ranks networks a little better, but would bias their estimates, so it is only for choosing among them.
+    """
+    if not (runs := [run for run in runs if history.architectures[run.id].point]):
+        return None
+    scores, losses = (np.array([getattr(run, name) for run in runs], float) for name in ("accuracy", "log_loss"))
+    if with_log_loss and len(runs) >= _RUNS_FOR_A_LINE and np.ptp(losses) * np.ptp(scores) > 0:  # NaN if any is missing
+        line = linregress(losses, scores)
+        # A user's own metric, or a few collapsed runs, may have little to do with the loss of the others.
+        if spearmanr(losses, scores).statistic < -_LEAST_AGREEMENT:
+            scores = (scores + line.intercept + line.slope * losses) / 2
+    points = [history.architectures[run.id].point or () for run in runs]
+    return Surrogate.fit(domain, points, scores, [run.seed for run in runs])
 
 
 def estimates(domain: Domain, history: History) -> Estimates:

@@ -24,7 +24,7 @@ def choose_finalists(search: Search) -> list[str]:
     """The likeliest winner, the cheapest with a good chance, the most accurate with attention, then by chance."""
     history, settings = search.history, search.settings
     # Confirmation seeds are reused in later rounds, so their runs must play no part in the choice.
-    model = accuracy_model(search.space, history, scored_runs(history, ("baseline", "search")))
+    model = accuracy_model(search.space, history, scored_runs(history, ("baseline", "search")), with_log_loss=True)
     if not model or not (records := _contenders(search)):
         return []
     scores = model.predict([record.point or () for record in records])[0]

@@ -28,7 +28,7 @@ def command(tiny, tmp_path, monkeypatch, capsys):
 def test_from_a_study_file_to_results_a_report_and_a_final_training(command, tmp_path):
     status, out, err = command("search tiny.yaml --set search.trials=2")
     assert status == 0
-    assert "Pareto front:" in out
+    assert "Pareto front, and the pick:" in out
     assert "Study:  studies/tiny\nReport: reports/tiny.html" in out
     assert "Searching: 3/3 runs" in err
     assert "search: 2 complete (2 planned)" in command("status studies/tiny")[1]

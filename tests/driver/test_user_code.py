@@ -132,7 +132,7 @@ def test_where_attention_must_help_the_search_finds_it_and_calls_it_better(tmp_p
     del nas_attn.attention.TYPES["per_pixel"]
     (winner,) = study.results().query("verdict == 'better'").itertuples()
     assert "se(" in winner.architecture
-    assert winner.gain_low > 10
+    assert winner.gain > 15 and winner.win == "more_accurate"
     assert study.recommendation().id == winner.id
 
 

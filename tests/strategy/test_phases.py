@@ -3,6 +3,7 @@
 import pytest
 
 from nas_attn.analysis.confirmation import finished_rounds
+from nas_attn.analysis.estimates import accuracy_model, scored_runs
 from nas_attn.analysis.study import Study
 from nas_attn.errors import StudyError
 from nas_attn.strategy.exploration import Exploration, Halving
@@ -88,6 +89,17 @@ def test_the_recommendation_is_a_winner_or_else_the_model_as_given(tmp_path, gai
 
 def test_a_planted_effect_is_found_and_confirmed():
     assert sum(judge("planted", seed)["true_win"] for seed in range(3)) >= 2
+
+
+def test_log_loss_tells_apart_networks_of_equal_accuracy_for_the_choice_of_finalists():
+    history = conduct(world("none"), Ledger(None), {"search.trials": 12, "confirm.seeds": 0})
+    runs = scored_runs(history)
+    for number, run in enumerate(runs):
+        run.accuracy, run.log_loss = 80 + number, 1 - number / 50
+    runs[3].log_loss -= 0.1
+    point = [history.architectures[runs[3].id].point]
+    plain, informed = (accuracy_model(world().space, history, runs, each).predict(point)[0] for each in (False, True))
+    assert informed > plain + 0.1
 
 
 def confirmed(gain, **overrides):

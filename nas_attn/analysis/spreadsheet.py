@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 # Where a spreadsheet would see a formula, also if it splits cells at semicolons or tabs; or a number or date.
-_NOT_TEXT = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@])|^(?=\t)|^(?=\d[\d.,/:eE%-]*$)")
+NOT_TEXT = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@])|^(?=\t)|^(?=\d[\d.,/:eE%-]*$)")
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -16,4 +16,4 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def _kept_as_text(value: object) -> object:
-    return _NOT_TEXT.sub("'", value.replace("\r", "\n")) if isinstance(value, str) else value
+    return NOT_TEXT.sub("'", value.replace("\r", "\n")) if isinstance(value, str) else value

@@ -37,8 +37,7 @@ def interval(row: Any, column: str = "gain") -> str:
     return f"{row[column]:+.2f} points (interval {row[f'{column}_low']:+.2f} to {row[f'{column}_high']:+.2f})"
 
 
-def export_command(study: Study, shown: Path | None = None) -> str:
+def export_command(study: Study, shown: Path | None = None, pick: str | None = None) -> str:
     folder = str(shown or study.folder)
-    return shlex.join(
-        ["nas-attn", "export", f"./{folder}" if folder.startswith("-") else folder, "--out", "exports/best"]
-    )
+    options = ["--pick", pick, "--out", f"exports/{pick}"] if pick else ["--out", "exports/best"]
+    return shlex.join(["nas-attn", "export", f"./{folder}" if folder.startswith("-") else folder, *options])

@@ -202,6 +202,8 @@ class _Answer:
         return "the model as given" if self._rival(row) == self.given else "the plain network of the same cost"
 
     def _name(self, row: Any) -> str:
+        if pd.notna(row["name"]):
+            return str(row["name"])
         record = self.history.architectures[row["id"]]
         knobs = "".join(f", {knob}={value}" for knob, value in record.backbone.items())
         if not record.attention:

@@ -42,7 +42,7 @@ FINDINGS = [
 RESULT_COLUMNS = [
     "id", "architecture", "role", "status", "runs", "accuracy", "deviation", "estimate", "params", "macs", "other_ops",
     "latency", "efficiency", "feasible", "on_front", "plain_id", "test_accuracy", "test_deviation", *FINDINGS,
-    "estimate_low", "estimate_high", "activity", "recommended", "latency_low", "latency_high",
+    "estimate_low", "estimate_high", "activity", "recommended", "latency_low", "latency_high", "name",
 ]  # fmt: skip
 _TEXT = ("verdict", "equal_cost_id", "model_verdict", "win")
 
@@ -126,6 +126,7 @@ def result_table(history: History) -> pd.DataFrame:
     table = table[table.index.isin(set(runs["id"]))].astype(
         dict.fromkeys(["latency", "latency_low", "latency_high"], float)
     )
+    table["name"] = table["id"].map(history.names).astype(object)
     table["runs"] = complete.size().reindex(table.index, fill_value=0)
     table["status"] = runs.groupby("id")["status"].last().reindex(table.index).mask(table["runs"] > 0, "complete")
     for prefix in ("", "test_"):

@@ -196,6 +196,7 @@ def open_ledger(
         train_on=train_on,
         trials=settings.search.most_trials if command == "search" else None,
         network=network,
+        named={each.name: candidate_architecture(each, setup.space).id for each in settings.candidates if each.name},
     )
     ledger.append(record)
     FolderStore(folder).put(TEST_IMAGES, json.dumps(names_in_test(dataset)).encode())

@@ -148,7 +148,7 @@ def _write_network(
     candidate = Candidate(
         model=model_name(settings.model.name), backbone=backbone, attention={**architecture.attention}
     )
-    (folder / "architecture.json").write_text(json.dumps(candidate.model_dump(), indent=2) + "\n")
+    (folder / "architecture.json").write_text(json.dumps(candidate.model_dump(exclude={"name"}), indent=2) + "\n")
     facts = {METADATA_KEY: json.dumps(_facts(trained, worker))}
     (folder / "weights.safetensors").write_bytes(pack(trained.model.state_dict(), facts))
     predictor, differences, remarks = Predictor(trained.model, worker.task.predict), {}, []

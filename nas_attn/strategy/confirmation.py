@@ -43,6 +43,8 @@ def plan_round(search: Search) -> RoundRecord | None:
     """The next round; None if there is nothing new to confirm, or no time for it."""
     settings, history = search.settings, search.history
     basis = settings.model_dump(mode="json", include={"search", "confirm", "candidates", "objectives", "constraints"})
+    for candidate in basis["candidates"]:
+        del candidate["name"]  # renaming must not open a round
     basis["searched"] = sum(run.phase != "confirm" for run in history.runs.values())
     # Without this, time left over from a round could open another, and spend error rate on nothing new.
     if settings.confirm.seeds == 0 or any(last.basis == basis for last in history.rounds[-1:]):

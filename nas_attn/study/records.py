@@ -53,6 +53,8 @@ class StudyRecord:
     trials: int | None = None
     network: str | None = None
     """The id of the architecture that `train` was asked for."""
+    named: dict[str, str] = field(default_factory=dict)
+    """The id of each named candidate, by its name."""
     format: int = FORMAT
     kind: Literal["study"] = "study"
 
@@ -273,6 +275,14 @@ class History:
     def given(self) -> ArchitectureRecord | None:
         """The model as given."""
         return next((each for each in self.architectures.values() if not each.attention and not each.backbone), None)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """By id. A network keeps its name until it is renamed, or the name is given to another."""
+        names: dict[str, str] = {}
+        for name, network in (pair for sitting in self.sittings for pair in sitting.named.items()):
+            names = {other: kept for other, kept in names.items() if kept != name} | {network: name}
+        return names
 
     @property
     def limits(self) -> dict[str, float]:

@@ -134,6 +134,7 @@ class ClusterSettings(Section):
 class Candidate(Section):
     """An `architecture.json`."""
 
+    name: Annotated[str, Field(pattern=r"\S", max_length=200)] | None = None
     model: str | None = None
     backbone: dict[str, Any] = Field(default={})
     attention: dict[str, dict[str, Any] | str] = Field(default={})
@@ -174,6 +175,14 @@ class Settings(Section):
         if not {"accuracy", "efficiency"}.intersection(objectives):
             raise UserError("include accuracy or efficiency; cost alone needs no training")
         return list(dict.fromkeys(objectives))
+
+    @field_validator("candidates")
+    @classmethod
+    def _names_differ(cls, candidates: list[Candidate]) -> list[Candidate]:
+        names = [each.name for each in candidates if each.name]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise UserError(f"two candidates are named {repeated[0]!r}; give each its own name")
+        return candidates
 
     @model_validator(mode="after")
     def _suit_the_task(self) -> Self:

@@ -22,7 +22,7 @@ _LATEX = str.maketrans(
 )
 FORMS = ("table", "csv", "json", "markdown", "latex")
 _BRIEF = ["id", "role", "runs", "accuracy", "estimate", "params", "macs", "latency", "efficiency", "on_front"]
-_BRIEF += ["test_accuracy", "gain", "gain_low", "gain_high", "verdict", "win", "status", "architecture"]
+_BRIEF += ["test_accuracy", "gain", "gain_low", "gain_high", "verdict", "win", "status", "name", "architecture"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ def of_results(study: Study) -> list[Column]:
         {"both": "cheaper, more accurate", "more_accurate": "more accurate", "cheaper": "cheaper"}
     )
     table["status"] = table["status"].where(table["status"] != "complete").mask(table["recommended"], "recommended")
+    table["architecture"] = table["name"].fillna(table["architecture"])
     metric = metric_name(study)
     return _filled(
         Column("Network", _cells(table, one_line, "architecture"), is_number=False),

@@ -15,21 +15,32 @@ from nas_attn.analysis import wording
 from nas_attn.analysis.spreadsheet import as_csv
 from nas_attn.analysis.study import Study
 from nas_attn.errors import UserError, counted
+from nas_attn.report import conclusions, plain_words
 from nas_attn.report.destination import OPENING, write_whole
+from nas_attn.report.payload import payload
 from nas_attn.report.privacy import private
-from nas_attn.report.view import View, differences, payload
+from nas_attn.report.view import View, differences
 
-PANELS = ["answer", "front", "network", "confirmation", "effects", "gates", "progress", "table", "reproduce"]
+PANELS = [
+    "answer", "front", "network", "confirmation", "pairs", "effects", "gates", "progress", "table", "reproduce",
+]  # fmt: skip
 """From top to bottom. Each is panels/NAME.html, rendered with a `view`, and may have a script panels/NAME.js.
 
 The task's own panels follow `effects`.
 """
 
 _HERE = Path(__file__).parent
+_SHARED_SCRIPTS = ("dom", "saving", "axes", "plot", "scatter")
+_PICTURES = (".pdf", ".svg", ".png", ".jpg", ".jpeg", ".eps", ".tif", ".tiff")
 
 
 def write_report(studies: Study | Sequence[Study], path: str | Path, images: bool = True) -> None:
     """Write one self-contained page. Several studies are compared on it. `images` are samples of the data."""
+    if Path(path).suffix.lower() in _PICTURES:
+        raise UserError(
+            f"a report is an HTML page, so it cannot be written as {path}. "
+            "For figures as PDF and SVG, run `nas-attn figures DIR --out FOLDER`."
+        )
     views = [View(study, images) for study in ([studies] if isinstance(studies, Study) else studies)]
     if not views:
         raise UserError("a report needs at least one study")
@@ -46,7 +57,8 @@ def _page(views: list[View]) -> str:
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"amount": wording.amount, "duration": wording.duration, "counted": counted}
     environment.filters |= {"private": private, "csv_link": _csv_link}
-    sources = [_HERE / "assets/dom.js", _HERE / "assets/plots.js", *sorted(_HERE.glob("panels/*.js"))]
+    environment.globals |= {"conclusions": conclusions, "plain_words": plain_words}
+    sources = [*(_HERE / f"assets/{name}.js" for name in _SHARED_SCRIPTS), *sorted(_HERE.glob("panels/*.js"))]
     sources += [*(panel.with_suffix(".js") for panel in of_tasks), _HERE / "assets/main.js"]
     scripts = [get_plotlyjs(), _joined(sources)]
     data = json.dumps([payload(view) for view in views], separators=(",", ":"))

@@ -1,13 +1,10 @@
-"""A study as the report's templates and scripts see it."""
+"""A study as the report and the figures see it."""
 
-import json
-import math
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import moocore
 import numpy as np
 import pandas as pd
 import yaml
@@ -16,19 +13,18 @@ from scipy.special import stdtrit
 from nas_attn.analysis import wording
 from nas_attn.analysis.answer import answer
 from nas_attn.analysis.insights import read_insights
-from nas_attn.analysis.pareto import MAXIMISED, efficiency
+from nas_attn.analysis.pairs import pairs
+from nas_attn.analysis.pareto import efficiency
 from nas_attn.analysis.study import Study
 from nas_attn.report.formats import records
+from nas_attn.report.hypervolume import progress
 from nas_attn.report.privacy import private, without_names
+from nas_attn.report.standing import standings
 from nas_attn.study.records import Effect, Run
 from nas_attn.tasks import TASKS
 from nas_attn.tasks.info import Insight
 
 Row = dict[str, Any]
-_CURVE_POINTS_IN_ALL = 150_000
-_MOST_CURVE_POINTS = 300
-_SITE_FIELDS = ("name", "stage", "block", "position", "channels", "size")
-_STEPS = 200
 
 
 class View:
@@ -38,18 +34,38 @@ class View:
         self.shows_images = images
         self.study, self.title = study, study.name
         self.history, self.record, self.settings = study.history, study.history.study, study.history.study.settings
-        self.results, self.task = study.results(), TASKS[self.settings.task]
+        self.task = TASKS[self.settings.task]
         self.metric = wording.metric_name(study)
         self.headline, sentences = answer(study)
         self.sentences = list(map(private, sentences))
-        self.export_command = wording.export_command(
-            study, Path(study.folder.name) if study.folder.is_absolute() else None
-        )
+        self._shown_folder = Path(study.folder.name) if study.folder.is_absolute() else None
         # Format 1 recorded its notes with the names in them.
         self.notes = [private(without_names(note) if self.record.format == 1 else note) for note in self.record.notes]
         self.recommendation = study.recommendation()
         self.statuses = Counter(run.status for run in study.history.runs.values())
         self.has_validation = self.record.train_on == "train"
+        metric = self.metric.capitalize() if self.metric.islower() else self.metric
+        self.score_title = f"{metric} on {'validation' if self.has_validation else 'test'} (%)"
+
+    def export_command(self, pick: str | None = None) -> str:
+        return wording.export_command(self.study, self._shown_folder, pick)
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """The study's results, with what each network is called, where it is drawn, and how it stands."""
+        results = self.study.results()
+        results["name"] = results["name"].map(private).astype(object)
+        results = results.assign(label=results["name"].fillna(results["architecture"]), **_plotted(results, self))
+        is_training = self.record.command == "train"
+        return results.assign(
+            e=efficiency(results["score"], results["params"].astype(float)), standing=standings(results, is_training)
+        )
+
+    @cached_property
+    def widths(self) -> pd.DataFrame:
+        """The plain backbone at each width."""
+        plain = self.results[(self.results["id"] == self.results["plain_id"]) & self.results["score"].notna()]
+        return plain.loc[[set(self.history.architectures[name].backbone) <= {"width"} for name in plain["id"]]]
 
     @cached_property
     def pick(self) -> Row | None:
@@ -60,6 +76,32 @@ class View:
     def finalists(self) -> list[Row]:
         judged = self.results[self.results["verdict"].notna() | self.results["model_verdict"].notna()]
         return records(judged.sort_values(["recommended", "gain"], ascending=False))
+
+    def gains(self, finalist: Row) -> list[tuple[str, float, float, float]]:
+        """What it was compared with, each network once, and its gain over that with the ends of the interval."""
+        given = self.history.given and self.history.given.id
+        plain, rival = finalist["plain_id"], finalist["equal_cost_id"]
+        references = {
+            "equal_cost_gain": rival != plain and "a plain backbone of equal cost",
+            "model_gain": given not in (plain, rival) and "the model as given",
+            "gain": "its plain backbone",
+            "gate_gain": "itself with the gates held constant",
+        }
+        return [
+            (title, finalist[gain], finalist[f"{gain}_low"], finalist[f"{gain}_high"])
+            for gain, title in references.items()
+            if title and finalist[gain] is not None
+        ]
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Every confirmed network against every other."""
+        table, labels = pairs(self.study), self.results.set_index("id")["label"]
+        return table.assign(network=table["id"].map(labels), against=table["against_id"].map(labels))
+
+    @cached_property
+    def progress(self) -> dict[str, list[float]]:
+        return progress(self.study)
 
     @cached_property
     def effects(self) -> list[Effect]:
@@ -90,6 +132,9 @@ class View:
                 return f"{spec['type']} at {name}"
         return slot
 
+    def label(self, architecture_id: str) -> str:
+        return self._rows([architecture_id])[0]["label"]
+
     @property
     def failures(self) -> list[Row]:
         """Runs that went wrong, grouped by cause, the commonest first."""
@@ -98,7 +143,7 @@ class View:
             if run.status not in ("complete", "stopped", "unfinished"):
                 groups.setdefault((run.status, private(run.error or "no cause was recorded")), []).append(run)
         return [
-            {"status": status, "cause": cause, "runs": runs, "first": self.history.architectures[runs[0].id]}
+            {"status": status, "cause": cause, "runs": runs, "first": runs[0].id}
             for (status, cause), runs in sorted(groups.items(), key=lambda group: -len(group[1]))
         ]
 
@@ -141,81 +186,10 @@ def _without_gaps(settings: Row) -> dict[str, Any]:
     }
 
 
-def payload(view: View) -> dict[str, Any]:
-    history, results = view.history, view.results
-    runs = list(history.runs.values())
-    points = min(max(_CURVE_POINTS_IN_ALL // max(len(runs), 1), 2), _MOST_CURVE_POINTS)
-    architectures = [history.architectures[name] for name in results["id"]]
-    return {
-        "title": view.title,
-        "metric": view.metric,
-        "split": "validation" if view.has_validation else "test",
-        "cost": view.study.cost,
-        "limits": history.limits,
-        "references": [each.model_dump() for each in view.settings.references],
-        "recommended": view.recommendation and view.recommendation.id,
-        "given": history.given and history.given.id,
-        "networks": _columns(results.assign(**_plotted(view)))
-        | {key: [getattr(record, key) for record in architectures] for key in ("attention", "backbone")},
-        "runs": _columns(view.study.runs().drop(columns="node").assign(error=[private(run.error) for run in runs]))
-        | {"curve": [_curve(run, _MOST_CURVE_POINTS if run.phase == "confirm" else points) for run in runs]},
-        "sites": {
-            name: [{key: getattr(site, key) for key in _SITE_FIELDS} for site in record.sites]
-            for name, record in history.backbones.items()
-        },
-        "progress": progress(view.study),
-    }
-
-
-def _plotted(view: View) -> dict[str, pd.Series]:
+def _plotted(results: pd.DataFrame, view: View) -> dict[str, pd.Series]:
     """Each network's height in the plots, and the ends of its 95% interval."""
-    results = view.results
     if view.has_validation:
         return {"score": results["estimate"], "low": results["estimate_low"], "high": results["estimate_high"]}
     runs, score = results["runs"].clip(lower=2).astype(float), results["test_accuracy"]
     margin = stdtrit(runs - 1, 0.975) * results["test_deviation"] / np.sqrt(runs)
     return {"score": score, "low": score - margin, "high": score + margin}
-
-
-def _columns(table: pd.DataFrame) -> dict[str, list[Any]]:
-    return {
-        str(name): json.loads(values.to_json(orient="values", double_precision=4)) for name, values in table.items()
-    }
-
-
-def _curve(run: Run, most: int) -> list[Any]:
-    """The first epoch shown, the step to the next, and at most `most` points, which end with the last epoch."""
-    curve = run.curve
-    step = max(math.ceil(len(curve) / most), 1)
-    first = (len(curve) - 1) % step
-    return [first + 1, step, curve[first::step]]
-
-
-def progress(study: Study) -> dict[str, list[float]]:
-    """Training seconds, and the hypervolume reached by then in percent of the search's last.
-
-    A network enters with its first complete run, at its estimate. Each objective is scaled to its range in
-    the study, costs logarithmically, and the reference point lies a tenth of that range beyond the worst.
-    """
-    history, results = study.history, study.results()
-    spent = 0.0
-    found_at: dict[str, float] = {}
-    for run in (history.runs[number] for event, number in history.order if event == "finish"):
-        if run.phase in ("baseline", "search"):
-            spent += run.seconds
-            if run.status == "complete":
-                found_at.setdefault(run.id, spent)
-    objectives = [name for name in history.study.settings.objectives if results[name].notna().any()]
-    results = results.assign(
-        accuracy=results["estimate"], efficiency=efficiency(results["estimate"], results["params"])
-    )
-    table = results[results["feasible"]].set_index("id")[objectives].reindex(list(found_at)).dropna()
-    if table.empty:
-        return {"seconds": [], "share": []}
-    losses = pd.DataFrame({name: -table[name] if name in MAXIMISED else np.log1p(table[name]) for name in objectives})
-    scaled = ((losses - losses.min()) / (losses.max() - losses.min())).fillna(0).to_numpy()
-    # Early finds matter most, so the steps grow.
-    ends = np.unique(np.geomspace(1, len(scaled), _STEPS).round().astype(int))
-    volumes = np.array([moocore.hypervolume(scaled[:end], ref=np.full(len(objectives), 1.1)) for end in ends])
-    shares = (100 * volumes / volumes[-1]).round(2).tolist()
-    return {"seconds": [*(found_at[table.index[end - 1]] for end in ends), spent], "share": [*shares, shares[-1]]}

@@ -1,69 +1,17 @@
-"""The page in headless Chromium, offline. A console error, or a request for anything else, fails a test."""
+"""The page's panels in a browser, in each state that a study can be in."""
 
 import json
-import shutil
 
 import pytest
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from nas_attn.driver.commands import search
-from nas_attn.report.page import write_report
 from nas_attn.study.loading import load_settings
 from nas_attn.study.records import Latency
 from nas_attn.tasks.classification.insight import thumbnail
 from tests.report.made_up import MadeUp, usual
-
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-FRONT = "document.querySelector('[data-plot=front]')"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, "--no-first-run"])
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    context, trouble = browser.new_context(offline=True, reduced_motion="reduce"), []
-    path = tmp_path / "page.html"
-
-    def show(studies, width=1280):
-        write_report(studies, str(path))
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 800})
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(error.stack))
-        page.on("request", lambda request: request.url != path.as_uri() and trouble.append(request.url))
-        page.goto(path.as_uri())
-        page.wait_for_selector("article[data-ready]")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        return page
-
-    yield show
-    context.close()
-    assert trouble == []
-
-
-def point_at(page, x, y, plot="front"):
-    node = page.locator(f"[data-plot={plot}]").first
-    node.scroll_into_view_if_needed()
-    place = """(node, [x, y]) => {
-        const {xaxis, yaxis} = node._fullLayout, {left, top} = node.getBoundingClientRect();
-        return [left + xaxis._offset + xaxis.d2p(x), top + yaxis._offset + yaxis.d2p(y)];
-    }"""
-    position = node.evaluate(place, [x, y])
-    page.mouse.move(*position)
-    expect(node.locator(".hovertext")).to_be_visible()
-    return position
-
-
-def front_line(page):
-    return page.evaluate(f"{FRONT}.data.find(trace => trace.line?.shape === 'hv').customdata")
+from tests.report.reader import FRONT, drawn, point_at, saved_rows
 
 
 def test_switching_clicking_sorting_and_filtering(show, tmp_path):
@@ -73,10 +21,10 @@ def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     page = show(made.open())
     expect(page.locator("h1")).to_have_text("Found a better network: more accurate than the model as given.")
     expect(page.locator("[data-plot=front]")).to_contain_text("A paper")
-    assert front_line(page) == ["eca", "plain", "se"]
+    assert drawn(page, "Pareto front") == ["eca", "plain", "se"]
     for x, y in page.evaluate(f"{FRONT}.data.filter(trace => trace.line?.dash === 'dot').map(({{x, y}}) => [x, y])"):
         assert y[0] / x[0] == pytest.approx(y[-1] / x[-1])
-    expect(page.locator("[data-plot=front] .annotation-text")).to_have_count(4)
+    expect(page.locator("[data-plot=front] .annotation-text[data-unformatted^='E ']")).to_have_count(4)
 
     page.mouse.click(*point_at(page, 300_000, 87))
     expect(page.locator("[data-part=name]")).to_have_text("cbam(reduction=4) pre_add@2")
@@ -86,13 +34,13 @@ def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     for cost, front in {"MACs": ["plain", "se"], "Latency (ms)": ["se"]}.items():
         page.locator("[data-panel=front]").get_by_role("button", name=cost).click()
         expect(page.locator("[data-plot=front] .xtitle")).to_have_text(cost)
-        assert front_line(page) == front
+        assert drawn(page, "Pareto front") == front
 
     rows = page.locator("[data-panel=table] tbody tr")
     for first in ("cbam", "eca"):
         page.click("[data-sort=params]")
         expect(rows.first).to_contain_text(first)
-    page.fill("input", "FAILED")
+    page.get_by_label("Filter").fill("FAILED")
     expect(rows).to_have_count(1)
     page.get_by_role("button", name="Runs", exact=True).first.click()
     expect(rows).to_contain_text("shapes differ")
@@ -121,10 +69,11 @@ def test_a_studys_text_stays_text(show, tmp_path):
         (made.folder / f"insights/{name}.json").write_text(json.dumps(insight))
     page = show(made.open())
     position = point_at(page, 500_000, 80)
-    expect(page.locator("[data-plot=front] .hovertext")).to_contain_text(text)
+    expect(page.locator(".tip:visible")).to_contain_text(text)
     page.mouse.click(*position)
-    for place in (".eyebrow", "[data-part=name]", ".module", "[data-plot=front]", ".gallery", ".gates", ".notice"):
+    for place in (".eyebrow", "[data-part=name]", ".module", ".gallery", ".gates", ".notice"):
         expect(page.locator(place).first).to_contain_text(text)
+    assert text.replace(" ", "") in page.text_content("[data-plot=front]").replace(" ", "")  # on several lines
     expect(page.locator("[data-panel=gradcam]")).to_contain_text("insights/plain.json is damaged")
     expect(page.locator(".gates .tag")).to_have_text("constant")
     assert page.locator("a, img:not([src^='data:image/png'])").count() == 0 and not page.evaluate("window.ran")
@@ -150,6 +99,7 @@ def test_detectors_are_compared_by_class(show, tmp_path):
     panel.locator("select").select_option(label=text)
     assert plot.evaluate(heights) == [20, 40]
     expect(panel.locator("tr", has_text="cell")).to_have_text("cell 9 40.0 5.0 80.0 5.0", use_inner_text=True)
+    expect(panel.locator(".conclusion")).to_contain_text("finds “cell” best, with an average precision (AP) of 80.0%")
     expect(panel.locator(".scenes b")).to_have_text([text, *[f"{text} 0.75"] * 3])
 
 
@@ -159,40 +109,45 @@ def test_odd_studies_compared_on_a_phone(show, tmp_path):
     trained.run("plain", phase="train", test_accuracy=70.0, curve=[(1.0, None)])
     made = [failed, MadeUp(tmp_path / "one").run("plain", 90.0), trained, MadeUp(tmp_path / "empty")]
     page = show([each.open() for each in made], width=390)
-    expect(page.locator("#comparison .notice")).to_contain_text("scored split")
+    expect(page.locator("#comparison .conclusion")).to_contain_text("scored split")
     for index, words in enumerate(["No run has completed", "cannot tell", "Trained the plain", "No run has completed"]):
         page.locator("nav button").nth(index).click()
         expect(page.locator("article[data-ready]:visible h1")).to_contain_text(words)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    page.mouse.click(*point_at(page, 100_000, 70, "fronts"))
+    page.mouse.click(*point_at(page, 100_000, 70, "fronts", index=1))
     expect(page.locator("article:visible [data-plot=front] .ytitle")).to_have_text("Accuracy on test (%)")
 
 
 def test_a_crowd_is_thinned_until_zoomed_and_its_table_has_pages(show, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     made = MadeUp(tmp_path / "s").run("plain", 99.0)
-    for number in range(1000):
+    for number in range(9999):
         made.network(f"n{number}", 200_000 + 10 * number, "se").run(f"n{number}", 80 + number % 50 / 100)
     page = show(made.open())
-    drawn = f"{FRONT}.data.find(trace => trace.name === 'other').x.length"
-    assert page.evaluate(drawn) < 50
+    assert 0 < len(drawn(page, "searched")) < 100
     page.evaluate(f"Plotly.relayout({FRONT}, {{'xaxis.range': [Math.log10(199999), Math.log10(204995)]}})")
     page.wait_for_timeout(100)
-    assert page.evaluate(drawn) == 500
+    assert len(drawn(page, "searched")) == 500
     page.get_by_role("button", name="Next").click()
-    expect(page.locator("[data-part=range]")).to_have_text("21–40 of 1001")
+    expect(page.locator("[data-part=range]")).to_have_text("21–40 of 10000")
+    page.fill("[data-limit=params]", "201k")
+    expect(page.locator("[data-part=range]")).to_have_text("1–20 of 102 within your limits")
+    assert len(saved_rows(page, page.get_by_role("button", name="Save CSV"))) == 102
 
 
 def test_a_real_study_shows_its_insights_and_a_file_that_repeats_it(show, tmp_path):
     overrides = {"cluster.runner": "local", "cluster.cpus_per_trial": 1, "training.epochs": 1, "confirm.seeds": 2}
     overrides |= {"data.max_train": 200, "data.max_val": 50, "data.max_test": 50, "search.trials": 0}
-    overrides |= {"candidates": [{"attention": {"stage1.block1.pre_add": "se", "stem": "eca"}}]}
+    overrides |= {"candidates": [{"name": "Mine", "attention": {"stage1.block1.pre_add": "se", "stem": "eca"}}]}
     study = search("quickstart", tmp_path / "s", overrides, progress=False)
     page = show(study)
     expect(page.locator(".gallery canvas")).to_have_count(12)
     assert page.evaluate("document.querySelector('.gallery canvas').getContext('2d').getImageData(9, 9, 1, 1).data[3]")
     assert page.evaluate("[...document.querySelectorAll('.gallery img')].every(image => image.naturalWidth === 28)")
     expect(page.locator(".gates")).to_contain_text("se at stage1.block1.pre_add")
+    page.locator("[data-panel=table]").get_by_role("button", name="Mine").click()
+    expect(page.locator("[data-panel=pairs] .conclusion")).to_contain_text("“Mine”")
+    assert page.locator("section:not(:has(.conclusion))").count() == 0
     expect(page.locator(".diagram li", has_text="stem").locator(".module")).to_contain_text("eca")
 
     (tmp_path / "study.yaml").write_text(page.text_content("[data-file='study.yaml']"), encoding="utf-8")

@@ -8,8 +8,10 @@ import pytest
 
 from nas_attn.errors import UserError
 from nas_attn.report.destination import OPENING
+from nas_attn.report.hypervolume import progress
 from nas_attn.report.page import write_report
-from nas_attn.report.view import View, payload, progress
+from nas_attn.report.payload import payload
+from nas_attn.report.view import View
 from tests.report.made_up import MadeUp, usual
 
 

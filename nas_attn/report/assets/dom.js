@@ -13,19 +13,16 @@ function element(tag, attributes = {}, ...children) {
 
 const part = (section, name) => section.querySelector(`[data-part="${name}"]`);
 const badge = (word) => element("span", { class: "tag", "data-tone": word }, String(word).replaceAll("_", " "));
-const networkLink = (id, label) => element("button", { class: "link", "data-network": id, title: label }, label);
+const networkLink = (id, label) => element("button", { class: "link", "data-network": id }, label);
+const button = (content, onclick, attributes = {}) => Object.assign(element("button", attributes, content), { onclick });
 
-function press(button) {
-  for (const each of button.parentNode.children) each.setAttribute("aria-pressed", each === button);
+function press(pressed) {
+  for (const each of pressed.parentNode.children) each.setAttribute("aria-pressed", each === pressed);
 }
 
 /** Fill `container` with a button for each [value, label], and choose `first`. */
 function makeSwitch(container, choices, first, onChoice) {
-  const buttons = choices.map(([value, label]) => {
-    const button = element("button", {}, label);
-    button.onclick = () => (press(button), onChoice(value));
-    return button;
-  });
+  const buttons = choices.map(([value, label]) => button(label, (event) => (press(event.currentTarget), onChoice(value))));
   container.replaceChildren(...buttons);
   buttons[Math.max(choices.findIndex(([value]) => value === first), 0)]?.click();
 }
@@ -33,8 +30,8 @@ function makeSwitch(container, choices, first, onChoice) {
 const fixed = (number, digits = 2) => (number == null ? "" : Number(number).toFixed(digits).replace("-", "−"));
 const signed = (number) => (number >= 0 ? "+" : "") + fixed(number);
 const spread = (mean, deviation) => fixed(mean) + (deviation == null ? "" : ` ± ${fixed(deviation)}`);
-const gainOf = (network) => `${signed(network.gain)} (${signed(network.gain_low)} to ${signed(network.gain_high)})`;
-const capital = (text) => (/^[a-z]{2}/.test(text) ? text[0].toUpperCase() + text.slice(1) : text);
+const span = (low, high) => `${signed(low)} to ${signed(high)}`;
+const gainOf = (row) => `${signed(row.gain)} (${span(row.gain_low, row.gain_high)})`;
 
 function amount(number) {
   const [size, unit] = [[1e9, "G"], [1e6, "M"], [1e3, "k"]].find(([size]) => number >= size) ?? [1, ""];

@@ -15,18 +15,48 @@ function rowsOf(columns) {
   });
 }
 
-function prepare(data, article) {
-  const study = { ...data, article, networks: rowsOf(data.networks), runs: rowsOf(data.runs), onSelect: [] };
-  study.byId = new Map(study.networks.map((network) => [network.id, network]));
-  for (const network of study.networks) network.e = network.score == null ? null : network.score / (network.params / 1e6);
-  for (const run of study.runs) run.architecture = study.byId.get(run.id)?.architecture;
-  study.select = (id, scroll) => {
-    if (!study.byId.has(id)) return;
-    for (const listener of study.onSelect) listener(study.byId.get(id));
-    article.querySelector('[data-panel="network"]').scrollIntoView({ block: scroll });
-  };
-  article.addEventListener("click", (event) => study.select(event.target.closest("[data-network]")?.dataset.network, "start"));
-  return study;
+/** A study's data, and what the reader has chosen in it. Panels hear of that through "select" and "limit" events. */
+class Study extends EventTarget {
+  limits = {};
+
+  constructor(data, article) {
+    super();
+    Object.assign(this, data, { article, networks: rowsOf(data.networks), runs: rowsOf(data.runs) });
+    this.byId = new Map(this.networks.map((network) => [network.id, network]));
+    for (const network of this.networks) network.label = network.name ?? network.architecture;
+    for (const run of this.runs) {
+      const { label, name, architecture } = this.byId.get(run.id);
+      Object.assign(run, { label, name, architecture });
+    }
+    this.pick = this.byId.get(this.recommended);
+    this.selected = this.pick ?? this.networks[0];
+    article.addEventListener("click", (event) => {
+      const network = this.byId.get(event.target.closest("[data-network]")?.dataset.network);
+      if (network) this.reveal(network);
+    });
+  }
+
+  select(network) {
+    this.selected = network;
+    this.dispatchEvent(new Event("select"));
+  }
+
+  reveal(network) {
+    this.select(network);
+    const panel = this.article.querySelector('[data-panel="network"]');
+    panel.scrollIntoView();
+    panel.focus({ preventScroll: true });
+  }
+
+  limit(limits) {
+    this.limits = limits;
+    this.dispatchEvent(new Event("limit"));
+  }
+
+  /** A cost that was not measured is not known to be within its limit. */
+  admits(network) {
+    return Object.entries(this.limits).every(([cost, limit]) => network[cost] != null && network[cost] <= limit);
+  }
 }
 
 async function show(study, studies) {
@@ -45,8 +75,10 @@ async function drawPanels(study) {
 }
 
 unpack().then((data) => {
+  // Not every browser lets a keyboard scroll a box that holds no control.
+  for (const box of document.querySelectorAll(".scroll")) box.tabIndex = 0;
   const articles = document.querySelectorAll("article");
-  const studies = data.map((each, index) => prepare(each, articles[index]));
+  const studies = data.map((each, index) => new Study(each, articles[index]));
   const tabs = [...document.querySelectorAll("nav.studies button")];
   const open = (index) => (tabs.length && press(tabs[index]), show(studies[index], studies));
   tabs.forEach((tab, index) => (tab.onclick = () => open(index)));

@@ -1,25 +1,42 @@
-// The fronts of several studies in one plot.
+// The fronts of several studies, in one plot for each kind of score.
+
+const STUDY_COLOURS = [COLOURS.blue, COLOURS.orange, COLOURS.green, COLOURS.pink, COLOURS.red, COLOURS.sky, COLOURS.slate];
+const STUDY_SHAPES = [["circle", "●"], ["square", "■"], ["diamond", "◆"], ["triangle-up", "▲"], ["cross", "✚"]];
+
+function studySeries(study, index, cost) {
+  const [colour, [symbol, glyph]] = [STUDY_COLOURS[index % STUDY_COLOURS.length], STUDY_SHAPES[index % STUDY_SHAPES.length]];
+  const networks = frontOf(study.networks, cost);
+  const line = { color: colour, shape: "hv", width: 1.5 };
+  const trace = points(networks, cost, { color: colour, symbol, size: 9 }, { mode: "lines+markers", line });
+  return { label: study.title, glyph, colour, networks, named: networks.filter((each) => each.name || each.recommended), traces: [trace] };
+}
 
 function drawComparison(section, studies, open) {
-  const colours = [COLOURS.blue, COLOURS.orange, COLOURS.green, COLOURS.pink, COLOURS.red, COLOURS.sky, COLOURS.ink];
-  const shapes = [["circle", "●"], ["square", "■"], ["diamond", "◆"], ["triangle-up", "▲"], ["cross", "✚"]];
-  const look = (index) => [colours[index % colours.length], ...shapes[index % shapes.length]];
-  const node = plotIn(section, "fronts");
   const costs = measuredCosts(studies.flatMap((study) => study.networks));
-  if (!costs.length) return node.remove();
+  const scored = studies.filter((study) => study.networks.some((each) => each.score != null));
+  let cost;
 
-  makeSwitch(section.querySelector(".switch"), costs, studies[0].cost, (cost) => {
-    const traces = studies.map((study, index) => {
-      const [color, symbol] = look(index);
-      const line = { color, shape: "hv", width: 1.5 };
-      return points(frontOf(study.networks, cost), cost, { color, symbol, size: 9 }, { mode: "lines+markers", line });
-    });
-    const title = [...new Set(studies.map((study) => `${capital(study.metric)} on ${study.split}`))].join(" / ");
-    draw(node, traces, { xaxis: logAxis(COSTS[cost], traces.flatMap((trace) => trace.x)), yaxis: axis(`${title} (%)`) });
+  const describe = (scoreTitle) => (zoom) => {
+    const series = scored.filter((study) => study.scoreTitle === scoreTitle).map((study) => studySeries(study, studies.indexOf(study), cost));
+    const range = zoom?.x ?? padded(series.flatMap(({ networks }) => networks.map((each) => each[cost])), true);
+    return { title: `Pareto fronts: ${scoreTitle}`, x: cost, series, layout: { xaxis: logAxis(COSTS[cost], range), yaxis: axis(scoreTitle) } };
+  };
+
+  async function choose(network) {
+    const index = studies.findIndex((study) => study.byId.get(network.id) === network);
+    await open(index);
+    studies[index].select(network);
+    part(section, "selected").replaceChildren(`Selected in ${studies[index].title}: `, ...inBrief(network, studies[index]));
+    part(section, "selected").querySelector("button").onclick = () => open(index).then(() => studies[index].reveal(network));
+  }
+
+  const plots = [...new Set(scored.map((study) => study.scoreTitle))].map((scoreTitle) => {
+    const node = element("div", { class: "plot tall", "data-plot": "fronts" });
+    part(section, "plots").append(element("div", {}, node));
+    return new NetworkPlot(node, describe(scoreTitle), choose);
   });
-  node.on("plotly_click", async ({ points: [{ curveNumber, customdata }] }) => {
-    await open(curveNumber);
-    studies[curveNumber].select(customdata, "start");
+  makeSwitch(section.querySelector(".switch"), costs, studies[0].cost, (chosen) => {
+    cost = chosen;
+    for (const plot of plots) plot.reset();
   });
-  section.querySelector(".legend").append(...studies.map((study, index) => legendEntry(look(index)[2], look(index)[0], study.title)));
 }

@@ -1,14 +1,15 @@
 // Score against cost, and against E.
 
 const KINDS = {
-  other: { label: "searched", glyph: "●", symbol: "circle", color: COLOURS.grey, size: 7, opacity: 0.65 },
-  over: { label: "over a limit", glyph: "✖", symbol: "x", color: COLOURS.grey, size: 7, opacity: 0.65 },
-  front: { label: "on the front", glyph: "●", symbol: "circle", color: COLOURS.blue, size: 9 },
-  everywhere: { label: "one type everywhere", glyph: "▲", symbol: "triangle-up", color: COLOURS.green, size: 11 },
-  plain: { label: "plain backbone", glyph: "■", symbol: "square", color: COLOURS.ink, size: 9 },
-  finalist: { label: "finalist or candidate", glyph: "◆", symbol: "diamond", color: COLOURS.orange, size: 11 },
+  other: { label: "searched", glyph: "●", symbol: "circle", colour: COLOURS.grey, size: 7, opacity: 0.65 },
+  over: { label: "over a limit", glyph: "✖", symbol: "x", colour: COLOURS.grey, size: 7, opacity: 0.65 },
+  front: { label: "on the front", glyph: "●", symbol: "circle", colour: COLOURS.blue, size: 9 },
+  everywhere: { label: "one type everywhere", glyph: "▲", symbol: "triangle-up", colour: COLOURS.green, size: 11 },
+  plain: { label: "plain backbone", glyph: "■", symbol: "square", colour: COLOURS.slate, size: 10 },
+  finalist: { label: "finalist or candidate", glyph: "◆", symbol: "diamond", colour: COLOURS.orange, size: 11 },
 };
 const CROWD = 800;
+const LONGEST_CALLOUT = 48;
 
 function kindOf(network, front) {
   if (!network.feasible) return "over";
@@ -19,20 +20,41 @@ function kindOf(network, front) {
 }
 
 /** Of a crowd, one network for each small cell of the visible area: the outline stays, and drawing stays quick. */
-function thinned(networks, x, { xaxis, yaxis }) {
+function thinned(networks, { x, ranges }) {
   if (networks.length <= CROWD) return networks;
   const cell = (value, [low, high], cells) => Math.floor(((value - low) / (high - low)) * cells);
   const visible = networks
-    .map((each) => [each, cell(Math.log10(each[x]), xaxis.range, 64), cell(each.score, yaxis.range, 44)])
+    .map((each) => [each, cell(Math.log10(each[x]), ranges.x, 64), cell(each.score, ranges.y, 44)])
     .filter(([, column, row]) => column >= 0 && column < 64 && row >= 0 && row < 44);
   if (visible.length <= CROWD) return visible.map(([each]) => each);
   return [...new Map(visible.map(([each, column, row]) => [column * 44 + row, each])).values()];
 }
 
+function intervalBars(networks, color, hasBar = () => true) {
+  const reach = (end) => networks.map((each) => (each[end] != null && hasBar(each) ? Math.abs(each[end] - each.score) : null));
+  return { error_y: { array: reach("high"), arrayminus: reach("low"), color, thickness: 1.5, width: 0 } };
+}
+
+const calloutText = (name) => wrapped(name, innerWidth < 760 ? 14 : 24);
+/** A longer name would hide the points, and is one click away. */
+const hasShortName = ({ name }) => name?.length <= LONGEST_CALLOUT;
+
+/** A label that leans towards the middle of the plot, so that no edge cuts it. */
+function callout(network, text, { x, ranges }, rise = 26) {
+  const [across, middle] = [Math.log10(network[x]), ([low, high]) => (low + high) / 2];
+  const [isLeft, isLow] = [across < middle(ranges.x), network.score < middle(ranges.y)];
+  return {
+    x: across, y: network.score, text, arrowhead: 0, arrowwidth: 1, arrowcolor: COLOURS.grey, standoff: 8, font: { size: 11 },
+    ax: isLeft ? 18 : -18, ay: isLow ? -rise : rise, xanchor: isLeft ? "left" : "right", yanchor: isLow ? "bottom" : "top",
+  };
+}
+
+// Each function below gives one series of a scene: {x, ranges, front, diameter}, where only bubbles have a diameter.
+
 /** Dotted curves along which score / parameters is constant, labelled where they leave the plot. */
-function equalEfficiency({ xaxis, yaxis }) {
-  const [[left, right], top] = [xaxis.range, yaxis.range[1]];
-  const bottom = Math.max(yaxis.range[0], top / 100);
+function equalEfficiency({ ranges }) {
+  const [[left, right], top] = [ranges.x, ranges.y[1]];
+  const bottom = Math.max(ranges.y[0], top / 100);
   // Through points of the falling diagonal, so the curves spread out whether they run steep or flat.
   const through = (share) => ((top - share * (top - bottom)) * 1e6) / 10 ** (left + share * (right - left));
   const digits = Math.min(Math.max(Math.ceil(1 - Math.log10(through(0) / through(1) - 1)) + 1, 2), 8) || 2;
@@ -41,86 +63,109 @@ function equalEfficiency({ xaxis, yaxis }) {
   const exit = (level) => Math.min(Math.log10((top / level) * 1e6), right) - (right - left) * 1e-6;
   const scores = Array.from({ length: 25 }, (_, step) => bottom + ((top - bottom) * step) / 24);
   const traces = levels.map((level) => ({
-    type: "scatter", mode: "lines", hoverinfo: "skip", line: { color: "#b8c1cb", dash: "dot", width: 1 },
+    type: "scatter", mode: "lines", hoverinfo: "skip", line: { color: COLOURS.grey, dash: "dot", width: 1 },
     x: scores.map((score) => (score / level) * 1e6), y: scores,
   }));
   const annotations = levels.map((level) => ({
     x: exit(level), y: (level * 10 ** exit(level)) / 1e6, text: `E ${level}`, showarrow: false, yanchor: "top", xanchor: "right",
-    font: { size: 10, color: "#6b7684" },
+    font: { size: 10 },
   }));
-  return [traces, annotations];
+  return { label: "equal E", glyph: "┈", colour: COLOURS.grey, traces, annotations };
+}
+
+const lineThrough = (networks, { x }, label, glyph, line) =>
+  networks.length > 0 && { label, glyph, colour: line.color, traces: [points(networks, x, {}, { mode: "lines", line })] };
+
+function kindSeries(kind, all, scene) {
+  const { label, glyph, colour, symbol, size, opacity } = KINDS[kind];
+  const { x, front, diameter } = scene;
+  // Small bubbles are drawn last, so that they lie on top.
+  const networks = [...thinned(all, scene)].sort((a, b) => b.params - a.params);
+  const look = diameter ? { size: networks.map(diameter), opacity: opacity ? 0.45 : 0.75 } : { symbol, size, opacity };
+  const bars = !diameter && intervalBars(networks, `${colour}66`, (each) => !opacity || front.has(each));
+  const labelled = diameter ? [] : networks.filter((each) => hasShortName(each) && !each.recommended);
+  return {
+    label, glyph, colour, networks, isThinned: networks.length < all.length,
+    named: networks.filter((each) => each.name || kind === "finalist"),
+    traces: [points(networks, x, { color: colour, ...look, line: { color: "#fff", width: 0.5 } }, bars)],
+    annotations: labelled.map((each, index) => callout(each, calloutText(each.name), scene, 14 + 30 * (index % 3))),
+  };
+}
+
+function ring(network, { x, diameter }, label, glyph, colour, symbol, room) {
+  const marker = { symbol, color: colour, size: (diameter?.(network) ?? 12) + room, line: { width: 2 } };
+  const trace = points([network], x, marker, !diameter && intervalBars([network], colour));
+  return { label, glyph, colour, networks: [network], named: [network], traces: [trace] };
+}
+
+function recommendedSeries(pick, scene) {
+  const text = `<b>Recommended</b>${hasShortName(pick) ? `<br>${calloutText(pick.name)}` : ""}`;
+  return { ...ring(pick, scene, "recommended", "◯", COLOURS.red, "circle-open", 10), annotations: [callout(pick, text, scene)] };
+}
+
+function publishedSeries(references, scene) {
+  const trace = points(references, scene.x, { symbol: "star", size: 12, color: COLOURS.pink });
+  const annotations = references.map((each) => callout(each, calloutText(each.name), scene, 10));
+  return references.length > 0 && { label: "published", glyph: "★", colour: COLOURS.pink, traces: [trace], annotations };
+}
+
+function constraintLine(limit, scene) {
+  const [left, right] = scene.ranges.x;
+  const ends = limit >= 10 ** left && limit <= 10 ** right ? scene.ranges.y.map((score) => ({ [scene.x]: limit, score })) : [];
+  return lineThrough(ends, scene, "constraint", "┆", { color: COLOURS.red, dash: "dash", width: 1 });
+}
+
+/** `x` is the cost itself, or "e". */
+function describeScores(study, cost, x, zoom) {
+  const isDrawn = (each) => each?.score != null && each[x] > 0 && study.admits(each);
+  const shown = study.networks.filter(isDrawn);
+  const published = study.references.map((each) => ({ ...each, score: each.accuracy, e: each.accuracy / (each.params / 1e6) }));
+  const references = published.filter((each) => isDrawn(each) && Number.isFinite(each[x]));
+  const [all, front] = [[...shown, ...references], frontOf(shown, cost)];
+  const largest = shown.reduce((most, each) => Math.max(most, each.params), 0);
+  const diameter = x === "e" ? (each) => Math.max((shown.length > 200 ? 14 : 30) * Math.sqrt(each.params / largest), 4) : undefined;
+  const ranges = zoom ?? {
+    x: padded(all.map((each) => each[x]), true, diameter ? 0.14 : 0.08),
+    y: padded([...all.map((each) => each.score), ...front.map((each) => each.high)], false, 0.12),
+  };
+  const scene = { x, ranges, diameter, front: new Set(front) };
+  const widths = study.widths.map((id) => study.byId.get(id)).filter(isDrawn).sort((a, b) => a[x] - b[x]);
+  const kinds = Object.keys(KINDS).map((kind) => [kind, shown.filter((each) => kindOf(each, scene.front) === kind)]);
+  const series = [
+    x === "params" && shown.length > 0 && equalEfficiency(scene),
+    !diameter && lineThrough(front, scene, "Pareto front", "━", { color: COLOURS.blue, shape: "hv", width: 1.5 }),
+    !diameter && widths.length > 1 && lineThrough(widths, scene, "plain backbone at each width", "╌", { color: COLOURS.slate, dash: "dash", width: 1.2 }),
+    constraintLine(study.constraints[x], scene),
+    ...kinds.map(([kind, members]) => members.length > 0 && kindSeries(kind, members, scene)),
+    publishedSeries(references, scene),
+    isDrawn(study.pick) && recommendedSeries(study.pick, scene),
+    study.selected !== study.pick && isDrawn(study.selected) && ring(study.selected, scene, "selected", "□", COLOURS.pink, "square-open", 8),
+  ];
+  const title = COSTS[x] ?? "E (% per million parameters)";
+  const layout = { xaxis: logAxis(title, [...ranges.x]), yaxis: axis(study.scoreTitle, { range: [...ranges.y] }) };
+  return { title: `${study.title}: ${study.scoreTitle} against ${title}`, x, diameter, series: series.filter(Boolean), layout };
 }
 
 panels.front = (section, study) => {
-  const scored = study.networks.filter((network) => network.score != null);
-  const references = study.references.map((each) => ({ ...each, score: each.accuracy, e: each.params && each.accuracy / (each.params / 1e6) }));
-  const largest = [...scored, ...references].reduce((most, each) => Math.max(most, each.params ?? 0), 0);
-  const bubble = (network) => Math.max((scored.length > 200 ? 14 : 30) * Math.sqrt(network.params / largest), 4);
-  const pick = study.byId.get(study.recommended);
-  const [frontPlot, bubblePlot] = [plotIn(section, "front"), plotIn(section, "efficiency")];
-  const widths = scored.filter((each) => each.plain_id === each.id && Object.keys(each.backbone).every((knob) => knob === "width"));
-  const hasBar = (network) => front.has(network) || !["other", "over"].includes(kindOf(network, front));
-  let cost, front;
+  const [legend, costs] = [new Legend(), measuredCosts(study.networks)];
+  let cost;
+  const plotOf = (name, key) =>
+    new NetworkPlot(plotIn(section, name), (zoom) => describeScores(study, cost, key ?? cost, zoom), (network) => study.select(network), legend);
+  const plots = [plotOf("front"), plotOf("efficiency", "e")];
 
-  function plot(node, x, title, zoomed) {
-    const isBubbles = x === "e";
-    const [shown, published] = [scored, references].map((all) => all.filter((each) => each[x] > 0));
-    const both = [...shown, ...published];
-    const layout = {
-      xaxis: logAxis(title, both.map((each) => each[x]), isBubbles ? 0.14 : 0.08),
-      yaxis: axis(`${capital(study.metric)} on ${study.split} (%)`, { range: padded([...both.map((each) => each.score), ...[...front].map((each) => each.high ?? NaN)], false, 0.12) }),
-    };
-    const ranges = (zoomed && node.layout) || layout;
-    const [traces, annotations] = x === "params" ? equalEfficiency(ranges) : [[], []];
-    const line = { color: COLOURS.blue, shape: "hv", width: 1.5 };
-    if (!isBubbles) traces.push(points([...front], x, {}, { mode: "lines", line, hoverinfo: "skip" }));
-    if (!isBubbles && widths.length > 1) {
-      const rival = { name: "plain widths", mode: "lines", hoverinfo: "skip", line: { color: COLOURS.ink, dash: "dash", width: 1.2 } };
-      traces.push(points(widths.filter((each) => each[x] > 0).sort((a, b) => a[x] - b[x]), x, {}, rival));
+  function update(resets) {
+    for (const plot of plots) {
+      plot.current = study.selected;
+      if (resets) plot.reset();
+      else plot.draw();
     }
-    for (const [kind, { symbol, color, size, opacity }] of Object.entries(KINDS)) {
-      const all = shown.filter((network) => kindOf(network, front) === kind);
-      const members = thinned(all, x, ranges);
-      if (members.length < all.length) section.querySelector("[data-thinned]").hidden = false;
-      const marker = isBubbles ? { color, size: members.map(bubble), opacity: opacity ? 0.45 : 0.75 } : { color, symbol, size, opacity };
-      const reach = (end, sign) => members.map((each) => (each[end] == null || !hasBar(each) ? null : sign * (each[end] - each.score)));
-      const bars = !isBubbles && { error_y: { array: reach("high", 1), arrayminus: reach("low", -1), color: `${color}66`, thickness: 1.5, width: 0 } };
-      traces.push(points(members, x, { ...marker, line: { color: "#fff", width: 0.5 } }, { name: kind, ...bars }));
-    }
-    if (pick?.[x] > 0) {
-      const ring = { symbol: "circle-open", color: COLOURS.red, size: isBubbles ? bubble(pick) + 10 : 22, line: { width: 2 } };
-      traces.push(points([pick], x, ring, { hoverinfo: "skip" }));
-    }
-    traces.push({
-      type: "scatter", mode: "markers+text", name: "published", hoverinfo: "text+y", textposition: "bottom center", cliponaxis: false,
-      x: published.map((each) => each[x]), y: published.map((each) => each.score), text: published.map((each) => literal(each.name)),
-      marker: { symbol: "star", size: 12, color: COLOURS.pink }, textfont: { size: 10 },
-    });
-    const limit = study.limits[x];
-    const shapes = limit ? [{ type: "line", x0: limit, x1: limit, yref: "paper", y0: 0, y1: 1, line: { color: COLOURS.red, dash: "dash", width: 1 } }] : [];
-    // An unchanged uirevision keeps the reader's zoom.
-    draw(node, traces, { ...layout, annotations, shapes, uirevision: x });
+    part(section, "thinned").hidden = !plots.some((plot) => plot.figure.series.some((series) => series.isThinned));
+    part(section, "selected").replaceChildren("Selected: ", ...inBrief(study.selected, study));
   }
 
-  const redraw = new Map([
-    [frontPlot, (zoomed) => plot(frontPlot, cost, COSTS[cost], zoomed)],
-    [bubblePlot, (zoomed) => plot(bubblePlot, "e", "E", zoomed)],
-  ]);
-  makeSwitch(section.querySelector(".switch"), measuredCosts(scored), study.cost, (chosen) => {
-    [cost, front] = [chosen, new Set(frontOf(scored, chosen))];
-    redraw.get(frontPlot)(false);
-    redraw.get(bubblePlot)(true);
-    const kinds = new Set(scored.map((network) => kindOf(network, front)));
-    section.querySelector(".legend").replaceChildren(
-      ...Object.entries(KINDS).filter(([kind]) => kinds.has(kind)).map(([, each]) => legendEntry(each.glyph, each.color, each.label)),
-      ...(pick ? [legendEntry("◯", COLOURS.red, "recommended")] : []),
-      ...(widths.length > 1 ? [legendEntry("╌", COLOURS.ink, "plain backbone at each width")] : []),
-      ...(references.length ? [legendEntry("★", COLOURS.pink, "published")] : []),
-      ...(study.limits[cost] ? [legendEntry("┆", COLOURS.red, "limit")] : []),
-    );
-  });
-  for (const [node, again] of redraw) {
-    node.on("plotly_click", (event) => study.select(event.points[0].customdata, "nearest"));
-    node.on("plotly_relayout", () => again(true));
-  }
+  part(section, "legend").replaceWith(legend.node);
+  makeSwitch(section.querySelector(".switch"), costs, study.cost, (chosen) => ((cost = chosen), update(true)));
+  study.addEventListener("select", () => update(false));
+  study.addEventListener("limit", () => update(true));
+  offerLimits(section, study, costs);
 };

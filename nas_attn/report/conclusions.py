@@ -1,0 +1,97 @@
+"""The sentences that open the panels. Each claims no more than its panel shows."""
+
+from collections import Counter
+
+from nas_attn.analysis.answer import LEAST_ACTIVITY
+from nas_attn.analysis.wording import duration
+from nas_attn.errors import counted
+from nas_attn.report.diagram import stage_title
+from nas_attn.report.plain_words import listed
+from nas_attn.report.view import View
+from nas_attn.study.records import Effect
+from nas_attn.tasks.info import Gate
+
+_NEARLY_ALL = 99
+
+
+def front(view: View) -> str:
+    results, pick = view.results, view.pick
+    if not pick:
+        return "No trained network meets the constraints."
+    if view.record.command == "train":
+        return f"{pick['label']} scores {pick['score']:.2f}%."
+    scores, costs, cost = results["score"], results[view.study.cost], pick[view.study.cost] or 0
+    better = results[(scores > pick["score"]) | ((scores == pick["score"]) & (costs < cost))]
+    if better.empty:
+        return f"The recommended network has the highest estimate, {pick['score']:.2f}%."
+    reasons = listed([f"{standing} ({count:,})" for standing, count in Counter(better["standing"]).most_common()])
+    return (
+        f"The recommended network's estimate is {pick['score']:.2f}%, and {counted(len(better), 'network')} "
+        f"{'looks' if len(better) == 1 else 'look'} better. A high estimate can be luck, so the pick rests on "
+        f"retraining with fresh seeds. Those that look better stand as follows: {reasons}."
+    )
+
+
+def confirmation(view: View) -> str:
+    judged = [row for row in view.finalists if row["id"] != row["plain_id"]]
+    if not judged:
+        return "No network with attention was confirmed, so this study cannot tell."
+    wins = Counter(row["win"] for row in judged)
+    share = f"of {counted(len(judged), 'finalist')} with attention"
+    if accurate := wins["more_accurate"] + wins["both"]:
+        return f"Yes. For {accurate} {share}, the gain over the plain rival is shown to be above zero."
+    if wins["cheaper"]:
+        return (
+            f"{wins['cheaper']} {share} matched the model as given at a lower cost. None is shown to beat a plain "
+            "backbone of its own cost, so the saving need not come from attention."
+        )
+    return f"No gain was shown: 0 {share} won. That says nothing of the networks that were not confirmed."
+
+
+def effects(view: View) -> str:
+    tried = [each for each in view.effects if each.runs and each.kind != "backbone"]
+    if not tried:
+        return "No run tried attention, so only the backbone's knobs have an effect to show."
+    best, worst = max(tried, key=lambda each: each.low), min(tried, key=lambda each: each.high)
+    gain = "No type, stage or knob of attention shows a clear gain."
+    if best.low > 0:
+        gain = f"The clearest lead is {_with_interval(best)}."
+    return gain + (f" The clearest loss is {_with_interval(worst)}." if worst.high < 0 else "")
+
+
+def effect_name(effect: Effect) -> str:
+    if effect.name:
+        value = "/".join(map(str, effect.value)) if isinstance(effect.value, list | tuple) else effect.value
+        owner = "backbone" if effect.kind == "backbone" else effect.type or ""
+        return f"{owner} {effect.name} = {value}".strip()
+    return f"{effect.type or 'any type'} in {stage_title(effect.stage) if effect.stage else 'all stages'}"
+
+
+def gates(view: View) -> str:
+    modules = [gate for _, insight in view.insights for gate in insight.gates]
+    constant = sum(map(is_constant, modules))
+    outcome = f"The other {constant} did the same for every image." if constant else "None is constant."
+    return f"{len(modules) - constant} of {counted(len(modules), 'module')} responded to the image. {outcome}"
+
+
+def is_constant(gate: Gate) -> bool:
+    return any(share is not None and share < LEAST_ACTIVITY for share in (gate.gate, gate.output))
+
+
+def progress(view: View) -> str:
+    total, seconds, shares = view.statuses.total(), view.progress["seconds"], view.progress["share"]
+    sentences = [f"{view.statuses['complete']:,} of {counted(total, 'run')} completed."]
+    if view.statuses["unfinished"]:
+        sentences.append("The study was still running, or had been interrupted, when this page was written.")
+    if len(seconds) > 2:
+        reached = next(time for time, share in zip(seconds, shares, strict=True) if share >= _NEARLY_ALL)
+        sentences.append(
+            f"The front had {_NEARLY_ALL}% of its present quality after {duration(reached)} "
+            f"of the search's {duration(seconds[-1])} of training."
+        )
+    return " ".join(sentences)
+
+
+def _with_interval(effect: Effect) -> str:
+    figures = f"{effect.effect:+.2f} points ({effect.low:+.2f} to {effect.high:+.2f})"
+    return f"{effect_name(effect)}, at {figures.replace('-', '−')}"

@@ -16,6 +16,8 @@ _HOMES = {
     "train": "driver.commands",
     "write_report": "report.page",
     "write_export": "export.writer",
+    "write_figures": "figures.writer",
+    "write_landscape": "driver.landscape",
 }
 # Python binds a package to its parent's attribute on its first import, which would hide the function `search`.
 import_module("nas_attn.search")

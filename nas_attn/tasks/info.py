@@ -47,6 +47,8 @@ class TaskInfo:
     insight: type[Insight] = Insight
     panels: tuple[Path, ...] = ()
     """Templates for the report. A script and a style sheet of the same name may lie beside each."""
+    figures: tuple[str, ...] = ()
+    """Where the functions are that draw its figures for a paper, as `module:function`."""
 
     def load(self) -> "type[Task]":
         return pkgutil.resolve_name(self.task)

@@ -58,4 +58,5 @@ INFO = TaskInfo(
     takes_own_metric=True,
     insight=ClassifierInsight,
     panels=(Path(__file__).with_name("scores.html"), Path(__file__).with_name("gradcam.html")),
+    figures=(f"{__name__}.figures:confusion", f"{__name__}.figures:gradcam"),
 )

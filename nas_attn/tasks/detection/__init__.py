@@ -56,4 +56,5 @@ INFO = TaskInfo(
     refused_keys=("mixup", "label_smoothing", "class_weights", "loss", "transform"),
     insight=DetectorInsight,
     panels=(Path(__file__).with_name("detections.html"),),
+    figures=(f"{__name__}.figures:precision_recall",),
 )

@@ -26,6 +26,8 @@ StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, o
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The study folder; the report goes inside it.")]
 NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one that this command wrote before.")]
+Images = Annotated[bool, typer.Option(help="Show sample images of the data.")]
+Moved = Annotated[str | None, typer.Option(metavar="FILE", help="Says where the data and code are now.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a setting.")]
 
 
@@ -96,7 +98,7 @@ def results(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Several studies are compared.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: reports/NAME.html")] = None,
-    images: Annotated[bool, typer.Option(help="Show sample images of the data.")] = True,
+    images: Images = True,
 ) -> None:
     """Write one self-contained HTML page."""
     from nas_attn.analysis.study import open_study
@@ -107,6 +109,35 @@ def report(
     path = out or default_report("-vs-".join(study.name for study in studies))
     write_report(studies, path, images)
     print(path)
+
+
+@app.command()
+def figures(
+    folder: Folder,
+    out: NewFolder,
+    width: Annotated[float, typer.Option(metavar="MM", help="The width of a column, in millimetres.")] = 89,
+    images: Images = True,
+) -> None:
+    """Write figures for a paper, as SVG and PDF."""
+    from nas_attn.figures.writer import write_figures
+
+    print("\n".join(map(str, write_figures(folder, out, images, width))))
+
+
+@app.command()
+def landscape(
+    folder: Folder,
+    pick: Annotated[str | None, typer.Option(metavar="ID", help="Default: the recommended network.")] = None,
+    points: Annotated[int, typer.Option(metavar="N", help="Steps along each direction; an odd number.")] = 21,
+    reach: Annotated[float, typer.Option(metavar="X", help="The furthest step, relative to the weights.")] = 0.5,
+    images: Annotated[int, typer.Option(metavar="N", help="How many training images are scored.")] = 256,
+    study: Moved = None,
+) -> None:
+    """Compute the loss landscapes of a network and its plain backbone, for the report and the figures."""
+    from nas_attn.driver.landscape import write_landscape
+
+    print(write_landscape(folder, pick, points=points, reach=reach, images=images, study_file=study))
+    print(f"To see it: {shlex.join(['nas-attn', 'report', str(folder.absolute())])}", file=sys.stderr)
 
 
 @app.command()
@@ -138,7 +169,7 @@ def export(
     min_accuracy: Annotated[str | None, typer.Option(metavar="PERCENT", help="The mean on validation.")] = None,
     max_params: Annotated[str | None, typer.Option(metavar="N", help="Such as 300k, 1.5M or 0.5x.")] = None,
     max_macs: Annotated[str | None, typer.Option(metavar="N", help="Such as 40M.")] = None,
-    study: Annotated[str | None, typer.Option(metavar="FILE", help="Says where the data and code are now.")] = None,
+    study: Moved = None,
     skip: Annotated[list[str] | None, typer.Option(metavar="FORMAT", help="Leave out onnx or pt2.")] = None,
 ) -> None:
     """Write a trained network as model.py, ONNX and .pt2."""

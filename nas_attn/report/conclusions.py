@@ -3,6 +3,7 @@
 from collections import Counter
 
 from nas_attn.analysis.answer import LEAST_ACTIVITY
+from nas_attn.analysis.landscapes import NEAR, Landscape
 from nas_attn.analysis.wording import duration
 from nas_attn.errors import counted
 from nas_attn.report.diagram import stage_title
@@ -61,10 +62,21 @@ def effects(view: View) -> str:
 
 def effect_name(effect: Effect) -> str:
     if effect.name:
-        value = "/".join(map(str, effect.value)) if isinstance(effect.value, list | tuple) else effect.value
         owner = "backbone" if effect.kind == "backbone" else effect.type or ""
-        return f"{owner} {effect.name} = {value}".strip()
+        return f"{owner} {effect.name} = {knob_value(effect.value)}".strip()
     return f"{effect.type or 'any type'} in {stage_title(effect.stage) if effect.stage else 'all stages'}"
+
+
+def knob_value(value: object) -> str:
+    return "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def landscape(view: View, found: Landscape) -> str:
+    shares = listed([f"{each.flat_share:.0f}% of the area for “{view.label(each.id)}”" for each in found.surfaces])
+    return (
+        f"As the weights move, the error stays within {NEAR} points of its trained value on {shares}. A larger share "
+        "means a flatter minimum, though one run and two directions cannot prove a difference."
+    )
 
 
 def gates(view: View) -> str:

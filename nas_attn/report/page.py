@@ -22,7 +22,8 @@ from nas_attn.report.privacy import private
 from nas_attn.report.view import View, differences
 
 PANELS = [
-    "answer", "front", "network", "confirmation", "pairs", "effects", "gates", "progress", "table", "reproduce",
+    "answer", "front", "network", "confirmation", "pairs", "effects",
+    "landscape", "gates", "progress", "table", "reproduce",
 ]  # fmt: skip
 """From top to bottom. Each is panels/NAME.html, rendered with a `view`, and may have a script panels/NAME.js.
 

@@ -4,8 +4,10 @@ import json
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from nas_attn.analysis.landscapes import MEASURES, Landscape
 from nas_attn.analysis.spreadsheet import NOT_TEXT
 from nas_attn.report.diagram import outline
 from nas_attn.report.formats import records
@@ -45,7 +47,22 @@ def payload(view: View) -> dict[str, Any]:
         "outlines": {name: outline(record.sites) for name, record in history.backbones.items()},
         "progress": view.progress,
         "pairs": records(view.pairs),
+        "landscapes": list(map(_landscape, view.landscapes)),
     }
+
+
+def _landscape(landscape: Landscape) -> dict[str, Any]:
+    scales = [scale for measure in MEASURES for scale in landscape.scales(measure)]
+    return {
+        "steps": landscape.steps,
+        "ids": [surface.id for surface in landscape.surfaces],
+        "scales": [vars(each) | {"grids": _with_gaps(each.grids)} for each in scales],
+    }
+
+
+def _with_gaps(values: np.ndarray) -> list[Any]:
+    """JSON has no NaN."""
+    return json.loads(json.dumps(values.round(5).tolist()), parse_constant=lambda _: None)
 
 
 def _columns(table: pd.DataFrame) -> dict[str, list[Any]]:

@@ -15,7 +15,11 @@ _TERMS = [
     ("Rival", r"rival", "The plain backbone that costs as much as the network that is being judged."),
     ("Stage", r"stages?", "A group of layers that work at one image size. Stage 1 is nearest to the input."),
     ("Width", r"widths?", "A factor on the number of channels in every layer."),
-    ("type(settings) place@stage", r"\S+(?<!map)@\w+", "A module, its place in a block and its stages. Network draws it below."),
+    (
+        "type(settings) place@stage",
+        r"\S+(?<!map)@\w+",
+        "A module, its place in a block and its stages. Network draws it below.",
+    ),
     ("Run", r"runs?", "One training of one network."),
     ("Seed", r"seeds?", "The number that fixes a run's random start. Fresh seeds were not used in the search."),
     ("Finalist", r"finalists?|confirm\w*", "A promising network that is confirmed: trained again on fresh seeds."),

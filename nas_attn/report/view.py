@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from nas_attn.analysis import wording
 from nas_attn.analysis.answer import answer
 from nas_attn.analysis.insights import read_insights
+from nas_attn.analysis.landscapes import read_landscapes
 from nas_attn.analysis.pairs import pairs
 from nas_attn.analysis.pareto import efficiency
 from nas_attn.analysis.study import Study
@@ -42,6 +43,8 @@ class View:
         # Format 1 recorded its notes with the names in them.
         self.notes = [private(without_names(note) if self.record.format == 1 else note) for note in self.record.notes]
         self.recommendation = study.recommendation()
+        self.landscapes, damaged = read_landscapes(study)
+        self.damaged_landscapes = private(damaged)
         self.statuses = Counter(run.status for run in study.history.runs.values())
         self.has_validation = self.record.train_on == "train"
         metric = self.metric.capitalize() if self.metric.islower() else self.metric
@@ -121,6 +124,12 @@ class View:
     def score_tables(self) -> list[tuple[Row, dict[str, pd.DataFrame]]]:
         found = [(row, insight.tables(self.record.data.classes)) for row, insight in self.insights]
         return sorted((each for each in found if each[1]), key=lambda each: not each[0]["recommended"])
+
+    @property
+    def problems(self) -> list[str]:
+        """What cannot be drawn, and why."""
+        pictures = [f"No pictures of {row['label']}: {each.error}" for row, each in self.insights if each.error]
+        return pictures + self.damaged_landscapes
 
     def slot_label(self, architecture_id: str, slot: str) -> str:
         """The type and site of the module at this path: the layer it replaced, or a name made from its site's."""

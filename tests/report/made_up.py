@@ -1,5 +1,7 @@
 """Studies with chosen scores, written through the real ledger."""
 
+import json
+
 from nas_attn.analysis.study import open_study
 from nas_attn.models.site import Site
 from nas_attn.study.folder import Ledger
@@ -105,3 +107,19 @@ def usual(folder, overrides=None, **fields):
     rows = [row | {"low": row["effect"] - 1, "high": row["effect"] + 1} for row in rows]
     study.ledger.append(Estimates(4, 0.2, {}, [Effect(**row) for row in rows]))
     return study.confirm(plain=[90.0, 90.2, 89.8, 90.0], se=[92.0, 92.1, 91.9, 92.0])
+
+
+def bowl(name, depth):
+    """A surface of three by three points, whose corner is not finite."""
+    grid = [[None, depth, depth], [depth, 1, depth], [depth, depth, depth]]
+    return {"id": name, "run": 0, "loss": grid, "error": grid}
+
+
+def add_file(made, name, content):
+    (made.folder / name).parent.mkdir(exist_ok=True)
+    (made.folder / name).write_text(json.dumps(content))
+
+
+def add_landscape(made):
+    surfaces = [bowl("se", 5), bowl("plain", 41)]
+    add_file(made, "landscapes/se.json", {"steps": [-1, 0, 1], "images": 9, "surfaces": surfaces})

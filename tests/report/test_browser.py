@@ -10,7 +10,7 @@ from nas_attn.driver.commands import search
 from nas_attn.study.loading import load_settings
 from nas_attn.study.records import Latency
 from nas_attn.tasks.classification.insight import thumbnail
-from tests.report.made_up import MadeUp, usual
+from tests.report.made_up import MadeUp, add_landscape, usual
 from tests.report.reader import FRONT, drawn, point_at, saved_rows
 
 
@@ -18,6 +18,7 @@ def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     made = usual(tmp_path / "s", {"references": [{"name": "A paper", "accuracy": 93, "params": "1M"}]}, rungs=[1])
     for name, latency in {"plain": 2.0, "se": 1.0}.items():
         made.ledger.append(Latency(name, latency))
+    add_landscape(made)
     page = show(made.open())
     expect(page.locator("h1")).to_have_text("Found a better network: more accurate than the model as given.")
     expect(page.locator("[data-plot=front]")).to_contain_text("A paper")
@@ -46,6 +47,10 @@ def test_switching_clicking_sorting_and_filtering(show, tmp_path):
     expect(rows).to_contain_text("shapes differ")
     rows.locator(".link").click()
     expect(page.locator("[data-part=tags]")).to_contain_text("failed")
+
+    expect(page.locator("[data-panel=landscape] .conclusion")).to_contain_text("89% of the area for “se(")
+    scales = "nodes => nodes.map(({data, layout}) => [data.length, layout.coloraxis.cmin, layout.coloraxis.cmax])"
+    assert page.locator("[data-plot=landscape]").evaluate_all(scales) == [[2, 1, 41], [2, 0, 1]] * 2
 
     progress = page.inner_text("[data-panel=progress]")
     for words in ("1 failed", "1 diverged", "1 stopped", "1 unfinished", "loss is not finite", "Early stopping"):

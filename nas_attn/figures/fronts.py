@@ -14,7 +14,9 @@ from nas_attn.report.view import View
 
 _COSTS = {"params": "Parameters", "macs": "MACs", "latency": "Latency (ms)"}
 _LARGEST_BUBBLE = 110
-_NUMBER_OFFSETS = [(-11, 9), (11, -9), (11, 9), (-11, -9)]
+_BEARINGS = np.array([(-10, 10), (10, 10), (10, -10), (-10, -10), (0, 14), (0, -14), (-14, 0), (14, 0)])
+_ENOUGH_ROOM = 8
+"""Both are in points."""
 _CROWD = 200
 
 
@@ -81,19 +83,29 @@ def _finished(
     is_named = networks["recommended"] | networks["name"].notna() | networks["role"].isin(["finalist", "candidate"])
     tables = (networks[is_named].sort_values("recommended", ascending=False), published)
     named = [row for table in tables for row in zip(table["label"], table[x], table["score"], strict=True)]
-    for index, (_, across, score) in enumerate(named):
-        axes.annotate(
-            str(index + 1), (across, score), _NUMBER_OFFSETS[index % 4], textcoords="offset points", ha="center",
-            va="center", arrowprops={"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0}, zorder=5,
-        )  # fmt: skip
     axes.set(xscale="log", xlabel=title, ylabel=paper.wrap(view.score_title, 0.58))
     axes.margins(0.1, 0.12)
     _add_ticks(axes)
+    _add_numbers(axes, [place for _, *place in named], networks[[x, "score"]].to_numpy(float), paper)
     figure = axes.get_figure(root=True)
     assert figure
     paper.add_legend(figure, *axes.get_legend_handles_labels(), columns=2)
     paper.add_key(figure, [label for label, _, _ in named])
     return Drawing(name, figure, caption)
+
+
+def _add_numbers(axes: Axes, places: list[list[float]], others: np.ndarray, paper: Paper) -> None:
+    """Each on the side of its point that has room."""
+    axes.autoscale_view()
+    scale, size = axes.transScale + axes.transLimits, 72 * paper.width * np.array([0.85, 0.55])
+    taken = scale.transform(others) * size
+    for number, (across, score) in enumerate(places, start=1):
+        spots = scale.transform((across, score)) * size + _BEARINGS
+        best = np.linalg.norm(spots[:, None] - taken, axis=2).min(1).clip(max=_ENOUGH_ROOM).argmax()
+        taken = np.vstack([taken, spots[best]])
+        line = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0}
+        look = {"textcoords": "offset points", "ha": "center", "va": "center", "arrowprops": line, "zorder": 5}
+        axes.annotate(str(number), (across, score), tuple(_BEARINGS[best]), **look)
 
 
 def _add_ticks(axes: Axes) -> None:

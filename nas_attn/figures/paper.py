@@ -54,7 +54,7 @@ class Paper:
     def add_legend(self, figure: Figure, handles: Sequence[Any], labels: Sequence[str], columns: int = 1) -> None:
         """Above the plot. The figure grows to hold it."""
         labels = [self.wrap(label, 0.94 / columns - 0.4 / self.width) for label in labels]
-        figure.legend(handles, labels, loc="outside upper left", ncols=columns, labelspacing=0.25, columnspacing=1)
+        figure.legend(handles, labels, loc="outside upper left", ncols=columns, labelspacing=0.25, markerscale=0.75)
         figure.set_figheight(figure.get_figheight() + 1.1 * sum(map(self.height, labels)) / columns + 0.1)
 
     def add_key(self, figure: Figure, names: Sequence[str]) -> None:

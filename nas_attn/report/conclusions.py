@@ -13,6 +13,14 @@ from nas_attn.study.records import Effect
 from nas_attn.tasks.info import Gate
 
 _NEARLY_ALL = 99
+_SET_ASIDE = {
+    "over a limit": "broke the constraints",
+    "has won": "won too, but cost more or might be less accurate than the model as given",
+    "no win shown": "showed no win when retrained",
+    "being confirmed": "had not finished retraining",
+    "for comparison": "served only for comparison",
+    "not confirmed": "had no retraining",
+}
 
 
 def front(view: View) -> str:
@@ -21,15 +29,15 @@ def front(view: View) -> str:
         return "No trained network meets the constraints."
     if view.record.command == "train":
         return f"{pick['label']} scores {pick['score']:.2f}%."
-    scores, costs, cost = results["score"], results[view.study.cost], pick[view.study.cost] or 0
-    better = results[(scores > pick["score"]) | ((scores == pick["score"]) & (costs < cost))]
+    better = results[(results["score"] > pick["score"]) & (results["runs"] > 0)]
     if better.empty:
         return f"The recommended network has the highest estimate, {pick['score']:.2f}%."
-    reasons = listed([f"{standing} ({count:,})" for standing, count in Counter(better["standing"]).most_common()])
+    counts = Counter(better["standing"]).most_common()
+    reasons = listed([f"{count:,} {_SET_ASIDE[standing]}" for standing, count in counts])
     return (
         f"The recommended network's estimate is {pick['score']:.2f}%, and {counted(len(better), 'network')} "
-        f"{'looks' if len(better) == 1 else 'look'} better. A high estimate can be luck, so the pick rests on "
-        f"retraining with fresh seeds. Those that look better stand as follows: {reasons}."
+        f"{'looks' if len(better) == 1 else 'look'} better. A high estimate can be luck, so the recommendation rests "
+        f"on retraining with fresh seeds. Of those that look better, {reasons}."
     )
 
 
@@ -40,7 +48,10 @@ def confirmation(view: View) -> str:
     wins = Counter(row["win"] for row in judged)
     share = f"of {counted(len(judged), 'finalist')} with attention"
     if accurate := wins["more_accurate"] + wins["both"]:
-        return f"Yes. For {accurate} {share}, the gain over the plain rival is shown to be above zero."
+        finding = f"For {accurate} {share}, the gain over the plain rival is shown to be above zero."
+        if any(row["win"] and row["gate_gain_low"] is not None and row["gate_gain_low"] <= 0 for row in judged):
+            return f"{finding} A winner's new convolutions may explain that, since its gates show no gain."
+        return finding
     if wins["cheaper"]:
         return (
             f"{wins['cheaper']} {share} matched the model as given at a lower cost. None is shown to beat a plain "

@@ -31,7 +31,7 @@ The task's own panels follow `effects`.
 """
 
 _HERE = Path(__file__).parent
-_SHARED_SCRIPTS = ("dom", "saving", "axes", "plot", "scatter")
+_SHARED_SCRIPTS = ("dom", "saving", "axes", "labels", "plot", "scatter")
 _PICTURES = (".pdf", ".svg", ".png", ".jpg", ".jpeg", ".eps", ".tif", ".tiff")
 
 

@@ -18,18 +18,18 @@ _TERMS = [
     (
         "type(settings) place@stage",
         r"\S+(?<!map)@\w+",
-        "A module, its place in a block and its stages. Network draws it below.",
+        "Short for a module and where it sits, as drawn further down.",
     ),
     ("Run", r"runs?", "One training of one network."),
     ("Seed", r"seeds?", "The number that fixes a run's random start. Fresh seeds were not used in the search."),
     ("Finalist", r"finalists?|confirm\w*", "A promising network that is confirmed: trained again on fresh seeds."),
     ("Win", r"wins?", "Shown to be more accurate at the same cost, or as accurate and cheaper."),
     ("Validation", r"validation", "Images that are kept out of training and used to choose among networks."),
-    ("Test split", r"test", "Images that played no part in training a network or in choosing it."),
+    ("Test split", r"test", "Images that are kept out of both training and the search, to check the result."),
     ("Fold", r"folds?", "One of several parts of the images, which take turns as the test images."),
     ("Estimate", r"estimates?", "The validation score to expect of a network, once luck is discounted."),
     ("Point", r"points?", "One percentage point, as from 90% to 91%."),
-    ("Interval", r"intervals?", "The range in which the true value very likely lies. A gain of 0 in it means doubt."),
+    ("Interval", r"intervals?", "The range in which the true value very likely lies. If it holds 0, no gain is shown."),
     ("Parameters", r"parameters", "The numbers that a network learns, and so its size. k is a thousand, M a million."),
     ("MACs", r"macs", "The multiplications that a network needs for one image."),
     ("Latency", r"latency", "The time that a network takes to answer."),
@@ -66,7 +66,7 @@ def advice(view: View) -> str:
     if win:
         return (
             f"{'Use' if view.recommendation.conclusive else 'Consider'} {in_words(view, name)}. Its advantage held "
-            "when it was trained again and tested on images that played no part in choosing it."
+            "when it was trained again and tested on images that the search never saw."
         )
     if view.history.given and name == view.history.given.id:
         return "Keep your model as it is. No change that was tried has been shown to be a safe improvement."

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 STANDINGS = {
-    "no result": "None of its runs has completed, so it has no score.",
+    "no result": "None of its runs has completed.",
     "trained": "It was trained on request, with no search and no comparison.",
     "recommended": "This is the recommended network.",
     "over a limit": "It breaks the study's constraints, so it cannot be recommended.",

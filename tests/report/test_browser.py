@@ -113,8 +113,13 @@ def test_odd_studies_compared_on_a_phone(show, tmp_path):
     trained = MadeUp(tmp_path / "trained", command="train", train_on="train+val")
     trained.run("plain", phase="train", test_accuracy=70.0, curve=[(1.0, None)])
     made = [failed, MadeUp(tmp_path / "one").run("plain", 90.0), trained, MadeUp(tmp_path / "empty")]
+    made += [MadeUp(tmp_path / name, {"training.metric": name}).run("plain", 80.0) for name in ("auroc", "accuracy")]
     page = show([each.open() for each in made], width=390)
     expect(page.locator("#comparison .conclusion")).to_contain_text("scored split")
+    plots = page.locator("[data-plot=fronts]")
+    titles = ["Accuracy on validation (%)", "Accuracy on test (%)", "AUROC on validation (%)"]
+    expect(plots.locator(".ytitle")).to_have_text(titles)
+    assert plots.evaluate_all("nodes => nodes.map(node => node.data.length)") == [2, 1, 1]
     for index, words in enumerate(["No run has completed", "cannot tell", "Trained the plain", "No run has completed"]):
         page.locator("nav button").nth(index).click()
         expect(page.locator("article[data-ready]:visible h1")).to_contain_text(words)

@@ -31,6 +31,6 @@ def test_conclusions_follow_the_figures(tmp_path):
         "The clearest lead is se in all stages, at +2.00 points (+1.00 to +3.00). "
         "The clearest loss is se in stage 2, at −1.50 points (−2.50 to −0.50)."
     )
-    assert conclusions.confirmation(view).startswith("Yes. For 1 of 1 finalist")
+    assert conclusions.confirmation(view).startswith("For 1 of 1 finalist")
     assert conclusions.front(view) == "The recommended network has the highest estimate, 92.00%."
     assert conclusions.progress(view).startswith("12 of 16 runs completed. The study was still running")

@@ -29,7 +29,7 @@ function makeSwitch(container, choices, first, onChoice) {
 
 const fixed = (number, digits = 2) => (number == null ? "" : Number(number).toFixed(digits).replace("-", "−"));
 const signed = (number) => (number >= 0 ? "+" : "") + fixed(number);
-const spread = (mean, deviation) => fixed(mean) + (deviation == null ? "" : ` ± ${fixed(deviation)}`);
+const spread = (mean, deviation) => fixed(mean) + (deviation == null ? "" : ` ±\u00a0${fixed(deviation)}`);
 const span = (low, high) => `${signed(low)} to ${signed(high)}`;
 const gainOf = (row) => `${signed(row.gain)} (${span(row.gain_low, row.gain_high)})`;
 

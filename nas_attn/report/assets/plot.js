@@ -57,7 +57,10 @@ class Plot {
     this.legend.update();
     if (!isNew) return;
     this.node.on("plotly_doubleclick", () => setTimeout(() => this.reset()));
-    this.node.on("plotly_relayout", (change) => Object.keys(change).some((key) => key.includes("range")) && this.zoomTo(this.ranges));
+    this.node.on("plotly_relayout", (change) => {
+      if (Object.keys(change).some((key) => key.includes("range"))) this.zoomTo(this.ranges);
+      else if (change.autosize) this.draw(); // ticks and labels depend on the width
+    });
   }
 
   get ranges() {
@@ -90,6 +93,6 @@ class Plot {
   }
 
   async save() {
-    download(`${this.node.dataset.plot}.svg`, "image/svg+xml", await asSvg(this.forPlotly()));
+    download(`${this.node.dataset.plot}.svg`, "image/svg+xml", await asSvg(this.forPlotly(true)));
   }
 }

@@ -20,7 +20,7 @@ const points = (networks, x, marker, more = {}) => ({
 
 /**
  * The description also gives `x`, the networks' key on its logarithmic axis, and may give their `diameter`.
- * A series lists its `networks`, and as `named` those that a saved figure must name.
+ * A series lists its `networks`, its `callouts` as [point, text], and as `named` those that a saved figure must name.
  * Plotly's own hit test lets a large bubble take the clicks on the small ones in it.
  */
 class NetworkPlot extends Plot {
@@ -104,9 +104,20 @@ class NetworkPlot extends Plot {
     this.zoomTo({ x: half(x, chosen && Math.log10(chosen[this.figure.x])), y: half(y, chosen?.score) });
   }
 
-  forPlotly() {
-    const named = [...new Set(this.visible.flatMap((series) => series.named ?? []))];
-    const place = (each) => ({ label: each.label, x: Math.log10(each[this.figure.x]), y: each.score });
-    return { ...super.forPlotly(), named: named.map(place) };
+  /** A saved figure cannot be clicked, so it numbers the points whose names are too long to stand beside them. */
+  forPlotly(isSaved) {
+    const figure = super.forPlotly();
+    const all = (key) => this.visible.flatMap((series) => series[key] ?? []);
+    const callouts = all("callouts").reverse(); // the series on top chooses its place first
+    const isCalled = (network) => callouts.some(([point, text]) => point === network && text.includes(network.label));
+    const numbered = isSaved ? [...new Set(all("named"))].filter((network) => !isCalled(network)) : [];
+    const place = (point) => ({ x: Math.log10(point[this.figure.x]), y: point.score });
+    const size = isSaved ? SAVED_PLOT : { width: this.node.clientWidth - 70, height: this.node.clientHeight - 55 };
+    const labels = [...callouts, ...numbered.map((network, index) => [network, index + 1])].map(([point, text]) => {
+      return { ...place(point), text: wrapped(text, size.width < 400 ? 14 : 24), font: { size: 11, weight: point.recommended ? 700 : 400 } };
+    });
+    const ranges = { x: figure.layout.xaxis.range, y: figure.layout.yaxis.range };
+    if (labels.length) figure.layout.annotations.push(...placed(labels, all("networks").map(place), ranges, size));
+    return { ...figure, key: numbered.map(({ label }, index) => `${index + 1}: ${label}`) };
   }
 }

@@ -19,7 +19,8 @@ function drawComparison(section, studies, open) {
   const describe = (scoreTitle) => (zoom) => {
     const series = scored.filter((study) => study.scoreTitle === scoreTitle).map((study) => studySeries(study, studies.indexOf(study), cost));
     const range = zoom?.x ?? padded(series.flatMap(({ networks }) => networks.map((each) => each[cost])), true);
-    return { title: `Pareto fronts: ${scoreTitle}`, x: cost, series, layout: { xaxis: logAxis(COSTS[cost], range), yaxis: axis(scoreTitle) } };
+    const yaxis = axis(scoreTitle, { range: padded(series.flatMap(({ networks }) => networks.map((each) => each.score))) });
+    return { title: `Pareto fronts: ${scoreTitle}`, x: cost, series, layout: { xaxis: logAxis(COSTS[cost], range), yaxis } };
   };
 
   async function choose(network) {

@@ -35,19 +35,8 @@ function intervalBars(networks, color, hasBar = () => true) {
   return { error_y: { array: reach("high"), arrayminus: reach("low"), color, thickness: 1.5, width: 0 } };
 }
 
-const calloutText = (name) => wrapped(name, innerWidth < 760 ? 14 : 24);
 /** A longer name would hide the points, and is one click away. */
 const hasShortName = ({ name }) => name?.length <= LONGEST_CALLOUT;
-
-/** A label that leans towards the middle of the plot, so that no edge cuts it. */
-function callout(network, text, { x, ranges }, rise = 26) {
-  const [across, middle] = [Math.log10(network[x]), ([low, high]) => (low + high) / 2];
-  const [isLeft, isLow] = [across < middle(ranges.x), network.score < middle(ranges.y)];
-  return {
-    x: across, y: network.score, text, arrowhead: 0, arrowwidth: 1, arrowcolor: COLOURS.grey, standoff: 8, font: { size: 11 },
-    ax: isLeft ? 18 : -18, ay: isLow ? -rise : rise, xanchor: isLeft ? "left" : "right", yanchor: isLow ? "bottom" : "top",
-  };
-}
 
 // Each function below gives one series of a scene: {x, ranges, front, diameter}, where only bubbles have a diameter.
 
@@ -83,12 +72,11 @@ function kindSeries(kind, all, scene) {
   const networks = [...thinned(all, scene)].sort((a, b) => b.params - a.params);
   const look = diameter ? { size: networks.map(diameter), opacity: opacity ? 0.45 : 0.75 } : { symbol, size, opacity };
   const bars = !diameter && intervalBars(networks, `${colour}66`, (each) => !opacity || front.has(each));
-  const labelled = diameter ? [] : networks.filter((each) => hasShortName(each) && !each.recommended);
   return {
     label, glyph, colour, networks, isThinned: networks.length < all.length,
     named: networks.filter((each) => each.name || kind === "finalist"),
     traces: [points(networks, x, { color: colour, ...look, line: { color: "#fff", width: 0.5 } }, bars)],
-    annotations: labelled.map((each, index) => callout(each, calloutText(each.name), scene, 14 + 30 * (index % 3))),
+    callouts: networks.filter((each) => hasShortName(each) && !each.recommended).map((each) => [each, each.name]),
   };
 }
 
@@ -99,14 +87,14 @@ function ring(network, { x, diameter }, label, glyph, colour, symbol, room) {
 }
 
 function recommendedSeries(pick, scene) {
-  const text = `<b>Recommended</b>${hasShortName(pick) ? `<br>${calloutText(pick.name)}` : ""}`;
-  return { ...ring(pick, scene, "recommended", "◯", COLOURS.red, "circle-open", 10), annotations: [callout(pick, text, scene)] };
+  const text = hasShortName(pick) ? `Recommended: ${pick.name}` : "Recommended";
+  return { ...ring(pick, scene, "recommended", "◯", COLOURS.red, "circle-open", 10), callouts: [[pick, text]] };
 }
 
 function publishedSeries(references, scene) {
   const trace = points(references, scene.x, { symbol: "star", size: 12, color: COLOURS.pink });
-  const annotations = references.map((each) => callout(each, calloutText(each.name), scene, 10));
-  return references.length > 0 && { label: "published", glyph: "★", colour: COLOURS.pink, traces: [trace], annotations };
+  const callouts = references.map((each) => [each, each.name]);
+  return references.length > 0 && { label: "published", glyph: "★", colour: COLOURS.pink, traces: [trace], callouts };
 }
 
 function constraintLine(limit, scene) {

@@ -3,14 +3,14 @@
 function describeSurfaces(study, { steps, ids }, { name, title, grids, low, high }) {
   const range = [steps[0], steps.at(-1)];
   const layout = {
-    margin: { l: 52, r: 12, t: 28, b: 44 }, dragmode: false,
-    grid: { rows: 1, columns: ids.length, xgap: 0.1 },
+    margin: { l: 52, r: 12, t: 28, b: 44 },
+    grid: { rows: 1, columns: ids.length, xgap: 0.18 },
     yaxis: axis("Direction 2", { range, showgrid: false }),
-    coloraxis: { colorscale: "Viridis", cmin: low, cmax: high, colorbar: { title: { text: title, side: "right" }, thickness: 10, outlinewidth: 0 } },
+    coloraxis: { colorscale: "Viridis", cmin: low, cmax: high, colorbar: { title: { text: title, side: "right" }, thickness: 10, tickformat: ".2~r", outlinewidth: 0 } },
   };
   const series = grids.map((z, index) => {
     const suffix = index ? index + 1 : "";
-    layout[`xaxis${suffix}`] = axis("Direction 1", { range: [...range], showgrid: false, nticks: 4 });
+    layout[`xaxis${suffix}`] = axis("Direction 1", { ...(index ? { matches: "x" } : { range }), showgrid: false, nticks: 4, tickangle: 0 });
     const trace = {
       type: "contour", x: steps, y: steps, z, xaxis: `x${suffix}`, coloraxis: "coloraxis", hoverinfo: "x+y+z", connectgaps: false,
       autocontour: false, contours: { start: low, end: high, size: (high - low) / 16 }, line: { width: 0.3, color: "#fff" },

@@ -9,7 +9,7 @@ function scoreOf({ score, low, high }) {
 
 const inBrief = (network, study) => [
   networkLink(network.id, network.label),
-  `${network.score == null ? "" : `, at ${scoreOf(network)}`}. ${study.standings[network.standing]}`,
+  ` ${network.score == null ? "has no score" : `scores ${scoreOf(network)}`}. ${study.standings[network.standing]}`,
 ];
 
 function networkFacts(network, study) {

@@ -132,7 +132,7 @@ def _surface(network: Trained, worker: Worker, order: Tensor, steps: list[float]
 
 def _cells(size: int, name: str, progress: bool) -> Iterator[tuple[int, int]]:
     """Each row and column, with a bar on a terminal and a few lines elsewhere."""
-    console, cells, start = Console(stderr=True), list(product(range(size), repeat=2)), time.monotonic()
+    console, cells, start = Console(stderr=True), list(product(range(size), range(size))), time.monotonic()
     has_bar, between_lines = progress and console.is_terminal, math.ceil(len(cells) / _LINES_OF_PROGRESS)
     for done, cell in enumerate(track(cells, "Landscape", console=console, transient=True, disable=not has_bar), 1):
         yield cell

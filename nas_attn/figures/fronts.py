@@ -1,6 +1,7 @@
 """Score against each cost, and against E."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,8 +63,8 @@ def _draw_networks(axes: Axes, networks: pd.DataFrame, x: str, paper: Paper) -> 
     ]
     for label, members, marker, face, edge in kinds:
         if len(each := networks[members].sort_values("area", ascending=False)):
-            look = {"marker": marker, "facecolors": face, "edgecolors": edge, "linewidths": 0.4, "zorder": 3}
-            axes.scatter(each[x], each["score"], each["area"].clip(lower=4), label=label, **look)
+            look: dict[str, Any] = {"marker": marker, "facecolors": face, "edgecolors": edge, "linewidths": 0.4}
+            axes.scatter(each[x], each["score"], each["area"].clip(lower=4), label=label, zorder=3, **look)
     if len(pick := networks[networks["recommended"]]):
         ring = (np.sqrt(pick["area"]) + 7) ** 2
         axes.scatter(pick[x], pick["score"], ring, facecolors="none", edgecolors="k", label="recommended", zorder=4)
@@ -79,7 +80,7 @@ def _finished(
     ).astype(dict.fromkeys(["score", *_COSTS], float))
     published = published.assign(e=efficiency(published["score"], published["params"])).dropna(subset=x)
     if len(published):
-        axes.scatter(published[x], published["score"], 36, "w", "*", edgecolors="k", linewidths=0.6, label="published")
+        axes.scatter(published[x], published["score"], 36, "w", marker="*", edgecolors="k", lw=0.6, label="published")
     is_named = networks["recommended"] | networks["name"].notna() | networks["role"].isin(["finalist", "candidate"])
     tables = (networks[is_named].sort_values("recommended", ascending=False), published)
     named = [row for table in tables for row in zip(table["label"], table[x], table["score"], strict=True)]
@@ -98,14 +99,13 @@ def _add_numbers(axes: Axes, places: list[list[float]], others: np.ndarray, pape
     """Each on the side of its point that has room."""
     axes.autoscale_view()
     scale, size = axes.transScale + axes.transLimits, 72 * paper.width * np.array([0.85, 0.55])
-    taken = scale.transform(others) * size
+    taken, line = scale.transform(others) * size, {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0}
+    look: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "arrowprops": line}
     for number, (across, score) in enumerate(places, start=1):
         spots = scale.transform((across, score)) * size + _BEARINGS
         best = np.linalg.norm(spots[:, None] - taken, axis=2).min(1).clip(max=_ENOUGH_ROOM).argmax()
         taken = np.vstack([taken, spots[best]])
-        line = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0}
-        look = {"textcoords": "offset points", "ha": "center", "va": "center", "arrowprops": line, "zorder": 5}
-        axes.annotate(str(number), (across, score), tuple(_BEARINGS[best]), **look)
+        axes.annotate(str(number), (across, score), tuple(_BEARINGS[best]), zorder=5, **look)
 
 
 def _add_ticks(axes: Axes) -> None:

@@ -1,6 +1,7 @@
 """Gains and effects, with their intervals."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
@@ -54,8 +55,8 @@ def _forest(lines: Sequence[str | Line], title: str, paper: Paper) -> Figure:
     """Each label stands above its interval, which leaves the whole column to both. A lone text is a heading."""
     figure = paper.figure(1)
     axes, depth = figure.subplots(), 0.0
-    across = axes.get_yaxis_transform()
-    text = {"transform": across, "va": "top", "bbox": {"facecolor": "white", "linewidth": 0, "pad": 0.5}}
+    backing = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
+    text: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "top", "bbox": backing}
     for line in lines:
         if isinstance(line, str):
             axes.text(0, depth + 0.04, heading := paper.wrap(line, 0.82), weight="bold", **text)

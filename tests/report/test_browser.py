@@ -2,65 +2,18 @@
 
 import json
 
-import pytest
 import torch
 from playwright.sync_api import expect
 
 from nas_attn.driver.commands import search
 from nas_attn.study.loading import load_settings
-from nas_attn.study.records import Latency
 from nas_attn.tasks.classification.insight import thumbnail
 from tests.report.made_up import MadeUp, add_landscape, usual
 from tests.report.reader import FRONT, drawn, point_at, saved_rows
 
 
-def test_switching_clicking_sorting_and_filtering(show, tmp_path):
-    made = usual(tmp_path / "s", {"references": [{"name": "A paper", "accuracy": 93, "params": "1M"}]}, rungs=[1])
-    for name, latency in {"plain": 2.0, "se": 1.0}.items():
-        made.ledger.append(Latency(name, latency))
-    add_landscape(made)
-    page = show(made.open())
-    expect(page.locator("h1")).to_have_text("Found a better network: more accurate than the model as given.")
-    expect(page.locator("[data-plot=front]")).to_contain_text("A paper")
-    assert drawn(page, "Pareto front") == ["eca", "plain", "se"]
-    for x, y in page.evaluate(f"{FRONT}.data.filter(trace => trace.line?.dash === 'dot').map(({{x, y}}) => [x, y])"):
-        assert y[0] / x[0] == pytest.approx(y[-1] / x[-1])
-    expect(page.locator("[data-plot=front] .annotation-text[data-unformatted^='E ']")).to_have_count(4)
-
-    page.mouse.click(*point_at(page, 300_000, 87))
-    expect(page.locator("[data-part=name]")).to_have_text("cbam(reduction=4) pre_add@2")
-    expect(page.locator(".diagram li", has_text="stage 2").locator(".module")).to_have_text("cbamreduction 4")
-    assert page.evaluate("document.querySelector('[data-plot=score]').data.at(-1).y") == [78, 85, 87]
-
-    for cost, front in {"MACs": ["plain", "se"], "Latency (ms)": ["se"]}.items():
-        page.locator("[data-panel=front]").get_by_role("button", name=cost).click()
-        expect(page.locator("[data-plot=front] .xtitle")).to_have_text(cost)
-        assert drawn(page, "Pareto front") == front
-
-    rows = page.locator("[data-panel=table] tbody tr")
-    for first in ("cbam", "eca"):
-        page.click("[data-sort=params]")
-        expect(rows.first).to_contain_text(first)
-    page.get_by_label("Filter").fill("FAILED")
-    expect(rows).to_have_count(1)
-    page.get_by_role("button", name="Runs", exact=True).first.click()
-    expect(rows).to_contain_text("shapes differ")
-    rows.locator(".link").click()
-    expect(page.locator("[data-part=tags]")).to_contain_text("failed")
-
-    expect(page.locator("[data-panel=landscape] .conclusion")).to_contain_text("89% of the area for “se(")
-    scales = "nodes => nodes.map(({data, layout}) => [data.length, layout.coloraxis.cmin, layout.coloraxis.cmax])"
-    assert page.locator("[data-plot=landscape]").evaluate_all(scales) == [[2, 1, 41], [2, 0, 1]] * 2
-
-    progress = page.inner_text("[data-panel=progress]")
-    for words in ("1 failed", "1 diverged", "1 stopped", "1 unfinished", "loss is not finite", "Early stopping"):
-        assert words in progress
-    expect(page.locator(".map [data-tone=worse]")).to_contain_text("−2.50 to −0.50")
-    expect(page.locator(".map tr", has_text="eca")).to_have_text("eca not tried not tried", use_inner_text=True)
-
-
 def test_a_studys_text_stays_text(show, tmp_path):
-    text = '</script><script>window.ran=1</script><img src=x.png><a href="x.html">a_b%</a>'
+    text = '</script><script>window.ran=1</script><img src=x><a href="x.html">a_b%</a>'
     overrides = {"name": text, "references": [{"name": text, "accuracy": 93, "params": 1e6}]}
     made = usual(tmp_path / "<b>s", overrides, classes=[text, text], notes=[text])
     made.network("odd", 500_000, text, label=text).run("odd", 80.0, device=text).run("odd", status="failed", error=text)
@@ -72,6 +25,7 @@ def test_a_studys_text_stays_text(show, tmp_path):
     (made.folder / "insights").mkdir()
     for name, insight in insights.items():
         (made.folder / f"insights/{name}.json").write_text(json.dumps(insight))
+    add_landscape(made)
     page = show(made.open())
     position = point_at(page, 500_000, 80)
     expect(page.locator(".tip:visible")).to_contain_text(text)
@@ -81,13 +35,15 @@ def test_a_studys_text_stays_text(show, tmp_path):
     assert text.replace(" ", "") in page.text_content("[data-plot=front]").replace(" ", "")  # on several lines
     expect(page.locator("[data-panel=gradcam]")).to_contain_text("insights/plain.json is damaged")
     expect(page.locator(".gates .tag")).to_have_text("constant")
+    expect(page.locator("[data-panel=landscape] .conclusion")).to_contain_text("89% of the area for “se(")
+    scales = "nodes => nodes.map(({data, layout}) => [data.length, layout.coloraxis.cmin, layout.coloraxis.cmax])"
+    assert page.locator("[data-plot=landscape]").evaluate_all(scales) == [[2, 1, 41], [2, 0, 1]] * 2
     assert page.locator("a, img:not([src^='data:image/png'])").count() == 0 and not page.evaluate("window.ran")
 
 
-def test_detectors_are_compared_by_class(show, tmp_path):
-    text = "'><img src=x.png>"
+def detectors(folder, text):
     made, box = (
-        usual(tmp_path / "s", {"task": "detection", "training.metric": "map50"}, classes=["cell", text]),
+        usual(folder, {"task": "detection", "training.metric": "map50"}, classes=["cell", text]),
         {"corners": [0, 0, 0.5, 1], "label": 1, "score": 0.75},
     )
     (made.folder / "insights").mkdir()
@@ -98,26 +54,20 @@ def test_detectors_are_compared_by_class(show, tmp_path):
         ]
         scenes = [{"image": "/9j/", "truth": [box], "found": [box] * (level // 40)}]
         (made.folder / f"insights/{name}.json").write_text(json.dumps({"curves": curves, "scenes": scenes}))
-    panel = show(made.open(), width=390).locator("[data-panel=detections]")
-    plot, heights = panel.locator("[data-plot=precision]"), "node => node.data.map(trace => trace.y[50])"
-    assert plot.evaluate(heights) == [30, 60]
-    panel.locator("select").select_option(label=text)
-    assert plot.evaluate(heights) == [20, 40]
-    expect(panel.locator("tr", has_text="cell")).to_have_text("cell 9 40.0 5.0 80.0 5.0", use_inner_text=True)
-    expect(panel.locator(".conclusion")).to_contain_text("finds “cell” best, with an average precision (AP) of 80.0%")
-    expect(panel.locator(".scenes b")).to_have_text([text, *[f"{text} 0.75"] * 3])
+    return made
 
 
-def test_odd_studies_compared_on_a_phone(show, tmp_path):
+def test_odd_studies_and_detectors_compared_on_a_phone(show, tmp_path):
+    text = "'><img src=x.png>"
     failed = MadeUp(tmp_path / "failed").run("plain", status="failed", error="Oops " * 100)
     trained = MadeUp(tmp_path / "trained", command="train", train_on="train+val")
     trained.run("plain", phase="train", test_accuracy=70.0, curve=[(1.0, None)])
     made = [failed, MadeUp(tmp_path / "one").run("plain", 90.0), trained, MadeUp(tmp_path / "empty")]
-    made += [MadeUp(tmp_path / name, {"training.metric": name}).run("plain", 80.0) for name in ("auroc", "accuracy")]
+    made += [MadeUp(tmp_path / "two").run("plain", 80.0), detectors(tmp_path / "detectors", text)]
     page = show([each.open() for each in made], width=390)
     expect(page.locator("#comparison .conclusion")).to_contain_text("scored split")
     plots = page.locator("[data-plot=fronts]")
-    titles = ["Accuracy on validation (%)", "Accuracy on test (%)", "AUROC on validation (%)"]
+    titles = ["Accuracy on validation (%)", "Accuracy on test (%)", "mAP@0.5 on validation (%)"]
     expect(plots.locator(".ytitle")).to_have_text(titles)
     assert plots.evaluate_all("nodes => nodes.map(node => node.data.length)") == [2, 1, 1]
     for index, words in enumerate(["No run has completed", "cannot tell", "Trained the plain", "No run has completed"]):
@@ -126,6 +76,17 @@ def test_odd_studies_compared_on_a_phone(show, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.mouse.click(*point_at(page, 100_000, 70, "fronts", index=1))
     expect(page.locator("article:visible [data-plot=front] .ytitle")).to_have_text("Accuracy on test (%)")
+
+    page.locator("nav button").last.click()
+    page.wait_for_selector("article[data-ready]:visible")
+    panel = page.locator("[data-panel=detections]")
+    plot, heights = panel.locator("[data-plot=precision]"), "node => node.data.map(trace => trace.y[50])"
+    assert plot.evaluate(heights) == [30, 60]
+    panel.locator("select").select_option(label=text)
+    assert plot.evaluate(heights) == [20, 40]
+    expect(panel.locator("tr", has_text="cell")).to_have_text("cell 9 40.0 5.0 80.0 5.0", use_inner_text=True)
+    expect(panel.locator(".conclusion")).to_contain_text("finds “cell” best, with an average precision (AP) of 80.0%")
+    expect(panel.locator(".scenes b")).to_have_text([text, *[f"{text} 0.75"] * 3])
 
 
 def test_a_crowd_is_thinned_until_zoomed_and_its_table_has_pages(show, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ BUBBLES = {"b": (186_000, 86.1), "a": (200_000, 86.0), "twin": (200_000, 86.0), 
 def study(tmp_path_factory):
     """A named winner and its rival; a luckier network that was never confirmed; and one beyond the constraints."""
     overrides = {"constraints.params": "250k", "references": [{"name": "A paper", "accuracy": 91, "params": "200k"}]}
-    made = usual(tmp_path_factory.mktemp("s") / "my study", overrides, named={LONG: "se", "Theirs": "gam"})
+    made = usual(tmp_path_factory.mktemp("s") / "my study", overrides, named={LONG: "se", "Theirs": "gam"}, rungs=[1])
     made.network("lucky", 120_000, "ese").run("lucky", 93.0).run("lucky", 93.2, seed=1)
     for name, (params, score) in BUBBLES.items():
         made.network(name, params, "gam", label=name).run(name, score)
@@ -34,21 +34,32 @@ def study(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def loaded(show_for_all, study):
+def page(show_for_all, study):
+    """Each test leaves it showing parameters, with no filter and no limit."""
     return show_for_all(study)
 
 
-@pytest.fixture
-def page(loaded):
-    """With no filter and no limit, and with the pick selected."""
-    yield loaded
-    loaded.evaluate("""() => {
-        for (const input of document.querySelectorAll('input')) {
-            if (input.value) Object.assign(input, {value: ''}).dispatchEvent(new Event('input', {bubbles: true}));
-        }
-        document.querySelector('[data-panel=front] .switch button').click();
-        document.querySelector('[data-network=se]').click();
-    }""")
+def test_a_win_among_failed_and_unfinished_runs(page):
+    expect(page.locator("h1")).to_have_text("Found a better network: more accurate than the model as given.")
+    expect(page.locator(".terms")).to_contain_text("Model as given Your model, unchanged.")
+    for x, y in page.evaluate(f"{FRONT}.data.filter(trace => trace.line?.dash === 'dot').map(({{x, y}}) => [x, y])"):
+        assert y[0] / x[0] == pytest.approx(y[-1] / x[-1])
+    expect(page.locator("[data-plot=front] .annotation-text[data-unformatted^='E ']")).to_have_count(4)
+    progress = page.inner_text("[data-panel=progress]")
+    for words in ("1 failed", "1 diverged", "1 stopped", "1 unfinished", "loss is not finite", "Early stopping"):
+        assert words in progress
+    expect(page.locator(".map [data-tone=worse]")).to_contain_text("−2.50 to −0.50")
+    expect(page.locator(".map tr", has_text="eca")).to_have_text("eca not tried not tried", use_inner_text=True)
+
+    table = page.locator("[data-panel=table]")
+    for first in ("cbam", "eca"):
+        page.click("[data-sort=params]")
+        expect(table.locator("tbody tr").first).to_contain_text(first)
+    table.get_by_role("button", name="Runs", exact=True).first.click()
+    table.locator("tr", has_text="shapes differ").locator(".link").click()
+    expect(page.locator("[data-part=tags]")).to_contain_text("failed")
+    expect(page.locator("[data-part=command]")).to_be_hidden()
+    table.get_by_role("button", name="Networks").click()
 
 
 def test_axes_legend_and_saved_figure(page):
@@ -61,7 +72,8 @@ def test_axes_legend_and_saved_figure(page):
         panel.get_by_role("button", name="Reset axes").first.click()
         assert page.evaluate(f"{FRONT}.layout.xaxis.range") == whole
         assert drawn(page, "Pareto front") == front
-    page.mouse.move(*point_at(page, 1.8, 89))
+    page.locator("[data-plot=front] .nsewdrag").scroll_into_view_if_needed()
+    point_at(page, 1.8, 89)
     page.mouse.down()
     point_at(page, 2.2, 91)
     page.mouse.up()
@@ -95,7 +107,9 @@ def test_the_pick_stands_out_and_any_network_can_be_selected(page, study):
     page.mouse.click(*point_at(page, 120_000, 93.1))
     expect(panel.locator(".selection")).to_contain_text("93.10% (95% interval 91.83 to 94.37). It was not retrained")
     expect(page.locator("tr[aria-current=true]")).to_contain_text("ese(")
-    panel.get_by_role("button", name="MACs").click()
+    expect(page.locator(".diagram li", has_text="stage 2").locator(".module")).to_have_text("esereduction 4")
+    assert page.evaluate("document.querySelector('[data-plot=score]').data.at(-2).y") == [84, 91, 93]
+    panel.get_by_role("button", name="Parameters").click()
     assert drawn(page, "selected") == ["lucky"]
     words = shlex.split(page.inner_text("[data-part=command]"))
     assert words[:4] == ["nas-attn", "export", "my study", "--pick"]
@@ -134,6 +148,9 @@ def test_filters_and_limits_narrow_the_plot_the_table_and_its_csv(page):
     page.fill("[data-limit=params]", "1")
     expect(within).to_contain_text("No network with a score")
     expect(rows).to_have_count(0)
+    page.locator("[data-limit]").evaluate_all("inputs => inputs.forEach(input => input.value = '')")
+    page.dispatch_event("[data-limit=params]", "input")
+    expect(rows).to_have_count(14)
 
 
 def test_any_two_confirmed_networks_can_be_compared(page, study):
@@ -171,6 +188,9 @@ def test_a_dark_phone_with_a_keyboard_alone(page):
     for _ in range(controls.count() + 5):
         page.keyboard.press("Tab")
     assert controls.evaluate_all("nodes => nodes.filter(node => !('reached' in node.dataset)).length") == 0
+    page.locator("[data-network=se]").first.press("Enter")
+    expect(page.locator("[data-panel=network]")).to_be_focused()
     page.focus("[data-plot=front]")
     page.keyboard.press("ArrowRight")
     assert drawn(page, "selected") == ["gam"]
+    page.set_viewport_size({"width": 1280, "height": 800})

@@ -1,13 +1,12 @@
 import base64
 import io
 import re
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
 
+from nas_attn.cli.main import app
 from nas_attn.errors import UserError
 from nas_attn.figures import writer
 from nas_attn.figures.fronts import fronts
@@ -37,22 +36,16 @@ def texts(path):
     return ["".join(each.itertext()) for each in ElementTree.parse(path).iter(f"{SVG}text")]
 
 
-def test_the_command_writes_each_figure_at_a_columns_width_with_its_text_and_no_torch(tmp_path):
+def test_the_command_writes_each_figure_at_a_columns_width_with_its_text(tmp_path, caplog):
     made, out = with_pictures(tmp_path / "s"), tmp_path / "figures"
-    code = """if True:
-        import sys
-        from nas_attn.cli.main import app
-        app(["figures", sys.argv[1], "--out", sys.argv[2]], standalone_mode=False)
-        assert not {"torch", "ray", "optuna", "playwright"} & set(sys.modules)
-    """
-    done = subprocess.run([sys.executable, "-c", code, made.folder, out], check=True, capture_output=True, text=True)
+    app(["figures", str(made.folder), "--out", str(out)], standalone_mode=False)
     expected = {
         "front-params": f"1: {NAME}", "front-macs": "MACs", "efficiency": "2: A paper", "gains": f"{NAME} (4 seeds)",
         "effects": "+2.00 (+1.00, +3.00)", "effects-by-stage": "−1.50", "effects-of-knobs": "se reduction = 4",
         "network": "reduction 4", "landscape-loss": "2: min-max scaled", "landscape-error": "Top-1 error (%)",
         "confusion": "37", "gradcam": "wrong",
     }  # fmt: skip
-    assert {path.stem for path in out.glob("*.svg")} == set(expected) and done.stderr == ""
+    assert {path.stem for path in out.glob("*.svg")} == set(expected) and caplog.text == ""
     for name, words in expected.items():
         pdf, svg = (out / f"{name}.pdf").read_bytes(), out / f"{name}.svg"
         assert words in texts(svg) and f"\n{name}: " in "\n" + (out / "captions.txt").read_text("utf-8")

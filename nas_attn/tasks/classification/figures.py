@@ -55,13 +55,13 @@ def gradcam(view: "View", paper: "Paper") -> Iterator["Drawing"]:
     shown = [(row, examples) for row, examples in shown if examples]
     if not (shown and view.shows_images):
         return
-    classes, first = view.record.data.classes, shown[0][1]
+    classes, first = dict(enumerate(view.record.data.classes)), shown[0][1]
     share = 0.9 / len(first)
-    titles = [paper.wrap(classes[example.label], share) for example in first]
+    titles = [paper.wrap(classes.get(example.label, ""), share) for example in first]
     figure = paper.figure((len(shown) + 1) * (share * paper.width + 0.14) + max(map(paper.height, titles)))
     grid = figure.subplots(len(shown) + 1, len(first), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for axes, example, title in zip(grid[0], first, titles, strict=True):
-        axes.imshow(_picture(example, "RGB"), interpolation="none")
+        axes.imshow(_decoded(example, "RGB")[0], interpolation="none")
         axes.set_title(title, size=6)
     for number, (line, (_, examples)) in enumerate(zip(grid[1:], shown, strict=True), start=1):
         line[0].set_ylabel(str(number), rotation=0, va="center", labelpad=6)
@@ -77,9 +77,7 @@ def gradcam(view: "View", paper: "Paper") -> Iterator["Drawing"]:
 
 
 def _draw_heat(axes: "Axes", example: Example) -> None:
-    picture = _picture(example, "L")
-    cells = Image.fromarray(np.array(example.heat, dtype=np.float32))
-    heat = np.asarray(cells.resize(picture.shape[::-1], Image.Resampling.BILINEAR))
+    picture, heat = _decoded(example, "L")
     axes.imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation="none")
     axes.imshow(heat, cmap="viridis", vmin=0, vmax=100, alpha=0.65, interpolation="none")
     if heat.min() < 50 < heat.max() and min(heat.shape) > 1:
@@ -87,9 +85,11 @@ def _draw_heat(axes: "Axes", example: Example) -> None:
     axes.set_xlabel("right" if example.guess == example.label else "wrong", size=6, labelpad=1)
 
 
-def _picture(example: Example, mode: str) -> np.ndarray:
+def _decoded(example: Example, mode: str) -> tuple[np.ndarray, np.ndarray]:
+    """Its image, and its heat at that size."""
     try:
+        cells = Image.fromarray(np.array(example.heat, dtype=np.float32))
         with Image.open(io.BytesIO(base64.b64decode(example.image)), formats=["PNG"]) as image:
-            return np.asarray(image.convert(mode))
+            return np.asarray(image.convert(mode)), np.asarray(cells.resize(image.size, Image.Resampling.BILINEAR))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise UserError("a picture in the study's insights/ is damaged; --no-images leaves the pictures out") from error

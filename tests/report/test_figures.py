@@ -36,7 +36,8 @@ def texts(path):
     return ["".join(each.itertext()) for each in ElementTree.parse(path).iter(f"{SVG}text")]
 
 
-def test_the_command_writes_each_figure_at_a_columns_width_with_its_text(tmp_path, caplog):
+def test_the_command_writes_each_figure_with_its_text(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(writer, "_METADATA", {"svg": {}})  # one format takes half the time
     made, out = with_pictures(tmp_path / "s"), tmp_path / "figures"
     app(["figures", str(made.folder), "--out", str(out)], standalone_mode=False)
     expected = {
@@ -47,10 +48,9 @@ def test_the_command_writes_each_figure_at_a_columns_width_with_its_text(tmp_pat
     }  # fmt: skip
     assert {path.stem for path in out.glob("*.svg")} == set(expected) and caplog.text == ""
     for name, words in expected.items():
-        pdf, svg = (out / f"{name}.pdf").read_bytes(), out / f"{name}.svg"
+        svg = out / f"{name}.svg"
         assert words in texts(svg) and f"\n{name}: " in "\n" + (out / "captions.txt").read_text("utf-8")
-        assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(89 / 25.4 * 72)
-        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+        assert float(ElementTree.parse(svg).getroot().get("width")[:-2]) == pytest.approx(89 / 25.4 * 72)
         assert "/home" not in svg.read_text("utf-8") and str(tmp_path) not in svg.read_text("utf-8")
 
 
@@ -66,8 +66,11 @@ def test_figures_show_the_numbers_of_the_tables(tmp_path):
 
 def test_a_tasks_own_figures_and_leaving_out_the_images(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "FIGURES", [])
-    written = writer.write_figures(with_pictures(tmp_path / "s").folder, tmp_path / "out", images=False)
+    written = writer.write_figures(with_pictures(tmp_path / "s").folder, tmp_path / "out", images=False, width=120)
     assert [path.name for path in written] == ["confusion.svg", "confusion.pdf", "captions.txt"]
+    pdf = written[1].read_bytes()
+    assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(120 / 25.4 * 72)
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
     made = usual(tmp_path / "d", {"task": "detection", "training.metric": "map50"}, named={NAME: "se"})
     curve = {"label": 0, "objects": 9, "ap50": 40, "ap": 5, "precision": [40] * 101}

@@ -15,6 +15,7 @@ _LEVELS = 17
 def landscapes(view: View, paper: Paper) -> Iterator[Drawing]:
     for number, landscape in enumerate(view.landscapes, start=1):
         count, steps = len(landscape.surfaces), landscape.steps
+        ticks = [steps[0], 0, steps[-1]]
         for measure, title in MEASURES.items():
             figure = paper.figure(0.42 * paper.width * count + 0.8)
             grid = figure.subplots(count, 2, sharex=True, sharey=True, squeeze=False)
@@ -24,7 +25,7 @@ def landscapes(view: View, paper: Paper) -> Iterator[Drawing]:
                     filled = axes.contourf(steps, steps, values, levels, cmap="viridis")
                     axes.contour(steps, steps, values, levels, colors="w", linewidths=0.2)
                     axes.plot(0, 0, "w+", markersize=4)
-                    axes.set(title=f"{index + 1}: {scale.name}", aspect="equal")
+                    axes.set(title=f"{index + 1}: {scale.name}", aspect="equal", xticks=ticks, yticks=ticks)
                 figure.colorbar(filled, ax=column, location="bottom", label=scale.title, ticks=MaxNLocator(4), pad=0.02)
             for axes in grid[-1]:
                 axes.set_xlabel("Direction 1")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nas_attn.analysis.kernel import CURVES, Features, PooledKernel, random_points
+from nas_attn.analysis.kernel import CURVES, SEED_TERMS, Features, PooledKernel, random_points
 from nas_attn.analysis.surrogate import MAX_ARCHITECTURES, Scale, Surrogate
 from nas_attn.space.domain import Slot
 from tests.analysis.toy_domain import ECA, NONE, Toy
@@ -92,8 +92,8 @@ def test_scores_keep_the_order_and_can_be_undone():
 def test_the_kernels_forms_agree():
     domain, rng = Toy(widths=(1, 2, 3), costs=2), np.random.default_rng(0)
     features = Features(domain)
-    rows = np.column_stack([features(random_points(domain, rng, 12)), rng.random(12)])
-    kernel = PooledKernel(features, rng.random(len(features.groups) + CURVES + 1))
+    rows = np.column_stack([features(random_points(domain, rng, 12)), rng.integers(3, size=12), rng.random(12)])
+    kernel = PooledKernel(features, rng.random(len(features.groups) + CURVES + SEED_TERMS + 1))
     matrix, gradient = kernel(rows, eval_gradient=True)
     assert kernel(rows) == pytest.approx(matrix)
     assert kernel.diag(rows) == pytest.approx(np.diag(matrix))

@@ -35,7 +35,10 @@ def progress(study: Study) -> str:
         statuses = Counter(run.status for run in history.runs.values() if run.phase == phase)
         if statuses or planned.get(phase):
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "none started"
-            lines.append(f"  {phase}: {counts}" + (f" (up to {planned[phase]} planned)" if planned.get(phase) else ""))
+            lines.append(
+                f"  {phase}: {counts}"
+                + (f" ({'up to ' * (phase == 'confirm')}{planned[phase]} planned)" if planned.get(phase) else "")
+            )
     return "\n\n".join(filter(None, ["\n".join(lines), _front(study)]))
 
 

@@ -13,15 +13,15 @@ from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.strategy.search import Search
 from nas_attn.study.records import ArchitectureRecord
 
-GOOD_CHANCE = 0.6
-"""As a share of the best chance."""
+NEARLY_BEST, GOOD = 0.9, 0.7
+"""Chances, as shares of the best one."""
 _MOST_CONSIDERED = 500
 _TYPICAL_SEEDS = 12
 """Not the study's own number, so that asking for more seeds keeps the finalists."""
 
 
 def choose_finalists(search: Search) -> list[str]:
-    """The likeliest winner, the cheapest with a good chance, the most accurate with attention, then by chance."""
+    """The cheapest with nearly the best chance, the cheapest with a good one, the most accurate with attention, then by chance."""
     history, settings = search.history, search.settings
     # Confirmation seeds are reused in later rounds, so their runs must play no part in the choice.
     model = accuracy_model(search.space, history, scored_runs(history, ("baseline", "search")), with_log_loss=True)
@@ -33,10 +33,14 @@ def choose_finalists(search: Search) -> list[str]:
     likeliest = sorted(
         (each for each in records if each.attention or chances[each.id] > 0.05), key=lambda each: -chances[each.id]
     )
-    good = [each for each in likeliest if chances[each.id] >= GOOD_CHANCE * chances[likeliest[0].id]]
-    cheapest = sorted(good, key=lambda each: each.cost(settings.cost))
-    with_attention = [[each for each in ranked if each.attention][:1] for ranked in (likeliest, records)]
-    ordered = [*with_attention[0], *cheapest[:1], *with_attention[1], *likeliest]
+    with_attention = [each for each in likeliest if each.attention]
+
+    def cheapest(ranked: list[ArchitectureRecord], share: float) -> list[ArchitectureRecord]:
+        good = [each for each in ranked if chances[each.id] >= share * chances[ranked[0].id]]
+        return sorted(good, key=lambda each: each.cost(settings.cost))[:1]
+
+    most_accurate = [each for each in records if each.attention][:1]
+    ordered = [*cheapest(with_attention, NEARLY_BEST), *cheapest(likeliest, GOOD), *most_accurate, *likeliest]
     return list(dict.fromkeys(each.id for each in ordered))[: settings.confirm.finalists]
 
 

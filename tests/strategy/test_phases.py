@@ -11,7 +11,7 @@ from nas_attn.strategy.search import Search
 from nas_attn.study.folder import Ledger
 from nas_attn.study.loading import load_settings
 from nas_attn.study.records import DataSummary, Outcome, StudyRecord
-from tests.simulated import STUDY, World, conduct, judge
+from tests.simulated import STUDY, World, claims, conduct
 
 SMALL = {"search.trials": 12, "confirm.seeds": 3}
 
@@ -88,7 +88,9 @@ def test_the_recommendation_is_a_winner_or_else_the_model_as_given(tmp_path, gai
 
 
 def test_a_planted_effect_is_found_and_confirmed():
-    assert sum(judge("planted", seed)["true_win"] for seed in range(3)) >= 2
+    planted = World("planted", seed=0)
+    found = claims(planted, conduct(planted, Ledger(None), {"search.trials": 50}))
+    assert found["true_win"] and not found["false_win"]
 
 
 def test_log_loss_tells_apart_networks_of_equal_accuracy_for_the_choice_of_finalists():

@@ -144,7 +144,8 @@ class _Answer:
         if not parts:
             yield f"{subject} cannot be judged: fewer than two confirmation runs of its plain backbone completed."
             return
-        scores, folds = ", and ".join(parts), self.history.study.data.folds
+        scores = f"{', '.join(parts[:-1])}, and {parts[-1]}" if len(parts) > 1 else parts[0]
+        folds = self.history.study.data.folds
         where = f"{folds} folds of the images outside validation" if folds > 1 else "the test split"
         yield f"{subject} was retrained on {row['seeds']} fresh seeds. On {where} it scores {scores}."
         last = [each for each in self.rounds if row["id"] in each.ends][-1]

@@ -119,12 +119,8 @@ def difference(pairs: Sequence[tuple[Outcome, Outcome]], data: DataSummary, spli
 
 def _overlap(gains: np.ndarray, folds: np.ndarray, count: int) -> float:
     """Nadeau and Bengio's allowance for overlapping training sets: the folds' variance × test size / training size."""
-    if count == 1:
-        return 0.0
-    within = [gains[folds == fold] - gains[folds == fold].mean() for fold in set(folds)]
-    # Where a fold has several seeds, their own noise can be told from the fold's and left out.
-    seeds_alone = np.square(np.concatenate(within)).sum() / max(len(gains) - len(within), 1)
-    return max(gains.var(ddof=1) - seeds_alone, 0.0) / (count - 1)
+    means = [gains[folds == fold].mean() for fold in set(folds)]
+    return float(np.var(means, ddof=1)) / (count - 1) if len(means) > 1 else 0.0
 
 
 def typical_image_variance(images: int) -> float:

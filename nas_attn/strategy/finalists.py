@@ -21,7 +21,7 @@ _TYPICAL_SEEDS = 12
 
 
 def choose_finalists(search: Search) -> list[str]:
-    """The cheapest with nearly the best chance, the cheapest with a good one, the most accurate with attention, then by chance."""
+    """The cheapest with nearly the best chance, the cheapest with a good one, the most accurate, then by chance."""
     history, settings = search.history, search.settings
     # Confirmation seeds are reused in later rounds, so their runs must play no part in the choice.
     model = accuracy_model(search.space, history, scored_runs(history, ("baseline", "search")), with_log_loss=True)

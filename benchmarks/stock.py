@@ -134,7 +134,7 @@ def search(
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch
 
-    from nas_attn.runners.cluster import private_ray
+    from nas_attn.runners.connecting import private_ray
 
     def objective(config: dict, data: dict[str, Arrays]) -> dict:
         model = build(list(config.values()))

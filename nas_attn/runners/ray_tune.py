@@ -18,7 +18,7 @@ from ray import tune
 from threadpoolctl import threadpool_limits
 
 from nas_attn.errors import StudyError
-from nas_attn.runners import bridge, cluster, measuring
+from nas_attn.runners import bridge, cluster, connecting, measuring
 from nas_attn.runners.cluster import Request
 from nas_attn.runners.interface import Job, Queue, Result, Runner
 from nas_attn.runners.local import local_device
@@ -52,10 +52,10 @@ def ray_runner(worker: Worker, folder: Path, largest: Architecture, counts: Mapp
             gpus = torch.cuda.device_count() if local_device(wishes) == "cuda" else 0
             trial_bytes = cluster.training_bytes(counts, settings.training.batch_size)
             declared, cpus = cluster.local_cpus(wishes, gpus, trial_bytes)
-            stack.enter_context(cluster.private_ray(declared, gpus))
+            stack.enter_context(connecting.private_ray(declared, gpus))
         else:
             if not ray.is_initialized():
-                stack.enter_context(cluster.joined_ray(address))
+                stack.enter_context(connecting.joined_ray(address))
             gpus, cpus = int(ray.cluster_resources().get("GPU", 0)), wishes.cpus_per_trial or 1
             here = cluster.on_node(ray.get_runtime_context().get_node_id())
             options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": 3}

@@ -18,7 +18,8 @@ from ray._raylet import AuthenticationTokenLoader, Config
 from ray.cluster_utils import Cluster
 
 import nas_attn
-from nas_attn.runners.cluster import Request, gpu_share, loopback_only
+from nas_attn.runners.cluster import Request, gpu_share
+from nas_attn.runners.connecting import loopback_only
 from nas_attn.study.identity import mismatch
 
 STAND_IN = """

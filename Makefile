@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLD_RAY ?= $(abspath $(VENV))/old-ray
 
-.PHONY: demo test test-cuda lint bench bench-upanet16
+.PHONY: demo test test-cuda test-old-ray lint bench bench-upanet16
 
 demo: $(VENV)/.product
 	$(BIN)/nas-attn search quickstart
@@ -13,6 +14,14 @@ test: $(VENV)/.development
 
 test-cuda: $(VENV)/.development
 	$(BIN)/pytest -q -m cuda
+
+# The oldest Ray that can be joined, and the oldest that a search starts by itself.
+test-old-ray: $(OLD_RAY)/2.49.0/ray $(OLD_RAY)/2.54.0/ray
+	PYTHONPATH=$(OLD_RAY)/2.49.0:$(CURDIR) $(BIN)/pytest -q tests/runners/test_cluster.py tests/runners/test_ray_versions.py
+	PYTHONPATH=$(OLD_RAY)/2.54.0:$(CURDIR) $(BIN)/pytest -q tests/runners/test_private_ray.py tests/runners/test_mishaps.py
+
+$(OLD_RAY)/%/ray: | $(VENV)/.development
+	$(BIN)/pip install --quiet --no-deps --target $(@D) ray==$*
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -36,7 +45,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.product: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[local]'
 	touch $@
 
 $(VENV)/.development: pyproject.toml | $(BIN)/pip

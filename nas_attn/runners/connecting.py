@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -14,13 +15,19 @@ from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
-from ray._private.node import Node
 
 from nas_attn.errors import UserError
 from nas_attn.scratch import scratch_folder
 
+OLDEST_PRIVATE_RAY, NEWEST_PRIVATE_RAY = (2, 54), (2, 61)
+"""Before these, a node's agent takes jobs without a token. What a later Ray contacts is not known."""
 _OBJECT_STORE_BYTES = 256 * 2**20
 _CONNECT_SECONDS = 10
+
+
+def ray_release() -> tuple[int, int]:
+    major, minor = ray.__version__.split(".")[:2]
+    return int(major), int(minor)
 
 
 @contextmanager
@@ -30,19 +37,52 @@ def loopback_only() -> Iterator[None]:
         patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # the variable was read when Ray was imported
         # Even with the dashboard and usage statistics off, this process queries the cloud providers' metadata hosts.
-        patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
+        patch("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None),
     ):
         yield
 
 
 @contextmanager
+def fresh_token() -> Iterator[None]:
+    """A Ray started in here serves only this process and its children. Ray's own token file may be readable by all."""
+    try:
+        with patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)):
+            _reread_token()
+            yield
+    finally:
+        _reread_token()
+
+
+def _reread_token() -> None:
+    """Ray reads its mode and token once in a process."""
+    ray._raylet.Config.initialize("")
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
 def private_ray(cpus: int, gpus: int) -> Iterator[None]:
-    with loopback_only(), ExitStack() as stack:
+    _check_private_release()
+    with loopback_only(), fresh_token(), ExitStack() as stack:
         # A short path, because Ray puts Unix sockets in it.
         scratch = str(stack.enter_context(scratch_folder(_short_temp_root(), "ray")))
-        options = {"num_cpus": cpus, "num_gpus": gpus, "object_store_memory": _OBJECT_STORE_BYTES}
+        options: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus, "object_store_memory": _OBJECT_STORE_BYTES}
+        # Ray takes any device in /dev/vfio for a TPU, and then asks Google's metadata host about it.
+        options["resources"] = {"TPU": 0}
         stack.enter_context(_connected(address="local", include_dashboard=False, _temp_dir=scratch, **options))
         yield
+
+
+def _check_private_release() -> None:
+    if OLDEST_PRIVATE_RAY <= ray_release() <= NEWEST_PRIVATE_RAY:
+        return
+    is_old = ray_release() < OLDEST_PRIVATE_RAY
+    risk = "would take jobs from any user of this machine" if is_old else "is not known to stay off the network"
+    oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST_PRIVATE_RAY, NEWEST_PRIVATE_RAY))
+    raise UserError(
+        f"Ray {ray.__version__} {risk}, so nas_attn starts only Ray {oldest} to {newest} by itself. Run "
+        f"`pip install 'ray[tune]=={newest}.*'`, join a running cluster with cluster.address, "
+        "or train without Ray with --set cluster.runner=local."
+    )
 
 
 @contextmanager
@@ -68,7 +108,7 @@ def _connected(**options: Any) -> Iterator[None]:
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         # Under `uv run`, Ray would upload the working directory and build a new environment for its workers.
-        with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True):
             ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import signal
 import subprocess
@@ -14,12 +13,11 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from ray._raylet import AuthenticationTokenLoader, Config
 from ray.cluster_utils import Cluster
 
 import nas_attn
 from nas_attn.runners.cluster import Request, gpu_share
-from nas_attn.runners.connecting import loopback_only
+from nas_attn.runners.connecting import fresh_token, loopback_only, ray_release
 from nas_attn.study.identity import mismatch
 
 STAND_IN = """
@@ -37,19 +35,16 @@ def train(model, seed):
 """
 
 
-def reload_authentication():
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+HAS_TOKENS = ray_release() >= (2, 52)
 
 
 @pytest.fixture(scope="module")
 def cluster():
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
-        stack.callback(reload_authentication)
-        secured = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        stack.enter_context(patch.dict(os.environ, HOME=home, RAY_TMPDIR=home, **secured))
-        reload_authentication()
+        stack.enter_context(patch.dict(os.environ, HOME=home, RAY_TMPDIR=home))
+        if HAS_TOKENS:
+            stack.enter_context(fresh_token())
         stack.enter_context(loopback_only())
         small = {"object_store_memory": 100 * 2**20}
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
@@ -76,6 +71,7 @@ def test_a_trial_that_no_node_can_hold_is_refused_after_a_visible_wait(cluster, 
     assert "no node of the cluster can hold a trial of 64 CPUs" in output
 
 
+@pytest.mark.skipif(not HAS_TOKENS, reason="this Ray has no tokens")
 def test_a_driver_without_the_clusters_token_is_told_so(cluster, tiny, tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_AUTH_TOKEN")
     driver = start(tiny | {"cluster": {"address": cluster.address}}, tmp_path)

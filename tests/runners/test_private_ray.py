@@ -47,7 +47,8 @@ def test_ray_stays_on_loopback_stops_when_told_and_the_study_resumes(tiny, tmp_p
     (tmp_path / "sitecustomize.py").write_text(AUDIT)
     tiny |= {"cluster": {"concurrency": 2}, "search": {"trials": 12}, "confirm": {"seeds": 40, "finalists": 1}}
     (tmp_path / "study.yaml").write_text(json.dumps(tiny))
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "HOME": str(tmp_path)}
+    search_path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": search_path, "HOME": str(tmp_path)}
     command = [sys.executable, "-m", "nas_attn", "search", "study.yaml", "--out", "out"]
     ledger, processes, sockets = tmp_path / "out/ledger.jsonl", {}, set()
     with (tmp_path / "stderr").open("w") as errors:

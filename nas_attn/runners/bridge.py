@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -16,6 +17,12 @@ from nas_attn.runners.interface import Job, Queue
 from nas_attn.study.records import Outcome
 
 _MENTION_WAIT_AFTER_SECONDS = 30
+_LOSSES = {
+    "low on memory": "its node ran low on memory, so lower cluster.concurrency",
+    "node has died": "its node died",
+    "exit type": "its process crashed or was killed",
+    "ActorUnavailableError": "its node or process stopped answering",
+}
 log = logging.getLogger(__name__)
 
 
@@ -123,8 +130,11 @@ class Scheduler(FIFOScheduler):
 def _cause(report: str) -> str:
     """From Tune's own file: `Trial.get_error` looks only where that is copied to later."""
     lines = report.strip().splitlines()[1:]
-    telling = [line for line in lines if "exit type" in line or "low on memory" in line or "node has died" in line]
-    return (telling or lines or ["Ray stopped the worker"])[-1].strip()[:500]
+    for phrase, meaning in _LOSSES.items():
+        if telling := [line for line in lines if phrase in line]:
+            return f"{meaning}. Ray says: {telling[-1].strip()}"[:500]
+    raised = [line for line in lines if re.match(r"[\w.]*(Error|Exception): ", line)]  # CUDA's end in general advice
+    return (raised or lines or ["Ray stopped the worker"])[-1].strip()[:500]
 
 
 class Stopper(tune.Stopper):

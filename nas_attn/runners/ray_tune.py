@@ -29,6 +29,7 @@ from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore, Store
 
 _TUNE_ENVIRONMENT = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a user's relative paths would lead into the trial's folder
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would return from Ctrl-C as if the search had ended
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # its snapshots grow with the trials, and nothing reads them

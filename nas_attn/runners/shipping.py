@@ -1,7 +1,9 @@
 """Everything a worker needs, brought to its node without a shared file system."""
 
 import hashlib
+import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -73,6 +75,8 @@ class Shipment:
     data: Path
     store: Store
     versions: dict[str, str]
+    directory: Path
+    """The driver's working directory."""
 
     @classmethod
     def pack(cls, worker: "Worker", store: Store) -> Self:
@@ -80,7 +84,7 @@ class Shipment:
 
         settings, sites, data = worker.settings, worker.factory.recorded_sites, worker.data.dataset.folder
         files = {file: file.read_bytes() for file in user_files(settings)}
-        return cls(settings, files, copies(settings), sites, data, store, versions())
+        return cls(settings, files, copies(settings), sites, data, store, versions(), Path.cwd())
 
     def unpack(self) -> "Worker":
         """On a worker. A worker without a GPU of its own still sees them all, so the reservation picks the device."""
@@ -91,6 +95,8 @@ class Shipment:
 
         if problem := mismatch(self.versions, versions()):
             raise StudyError(f"a node that joined later has {problem}")
+        with suppress(OSError):  # without a shared file system, the node may not have it
+            os.chdir(self.directory)
         data = self.data
         if isinstance(self.store, RemoteStore):
             self.store.fetch_data(data := area("datasets") / data.name)

@@ -1,7 +1,6 @@
 """Training and scoring one run, on whichever machine it lands."""
 
 import copy
-import errno
 import gc
 import json
 import math
@@ -19,6 +18,7 @@ from nas_attn.errors import StudyError, UserError
 from nas_attn.guest import keep_freed_memory
 from nas_attn.models.factory import Factory
 from nas_attn.models.insertion import AttentionSlot
+from nas_attn.runners.full_disk import stop_if_disk_is_full
 from nas_attn.runners.interface import Job
 from nas_attn.runners.own_training import train_with
 from nas_attn.space.architecture import Architecture
@@ -84,8 +84,7 @@ class Worker:
         except (StudyError, torch.AcceleratorError):  # the disk is full, or this process can no longer use its GPU
             raise
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise StudyError.cannot_write(error.filename or "a file", error) from error
+            stop_if_disk_is_full(error)
             status: Status = "out_of_memory" if is_out_of_memory(error) else "failed"
             cause = f"{type(error).__name__}: {error}"[:2000]
             yield Outcome(status, error=cause, seconds=round(time.monotonic() - start, 3), **self._where)

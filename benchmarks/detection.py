@@ -32,7 +32,8 @@ from nas_attn.driver.setup import Setup, set_up
 from nas_attn.runners.interface import Job
 from nas_attn.study.loading import load_settings
 from nas_attn.tasks.detection.readers.prepare import prepare_boxes
-from nas_attn.training.device import GuardedConvolutions, mixed_precision
+from nas_attn.training.device import mixed_precision
+from nas_attn.training.guards import GuardedConvolutions
 
 BATCH, ROUNDS = 8, 5
 SSDLITE = "ssdlite320_mobilenet_v3_large"

@@ -117,7 +117,9 @@ def conduct(world: World, ledger: Ledger, overrides: dict, most_runs: int | None
         STUDY, {"search.seed": world.seed, **(WIDTHS if world.is_narrow else {}), **overrides}
     )
     images = {"val": world.images, "test": world.images}
-    ledger.append(StudyRecord(settings, DataSummary([], (1, 8, 8), images, "simulated")))
+    ledger.append(
+        StudyRecord(settings, DataSummary([], (1, 8, 8), images, "simulated"), trials=settings.search.most_trials)
+    )
     history = ledger.history
     for phase in phases(Search(settings, world.space, ledger, runner=OneSlot)):
         while job := phase.ask():

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from nas_attn.attention.layers import NormedLinear, reduced_width
-from nas_attn.attention.ops import attend, channel_rows, per_channel, pixel_map, pixel_rows, relate, spread
+from nas_attn.attention.ops import (
+    attend,
+    channel_rows,
+    outside_float16,
+    per_channel,
+    pixel_map,
+    pixel_rows,
+    relate,
+    spread,
+)
 
 
 class GlobalContext(nn.Module):
@@ -38,6 +47,7 @@ class NonLocal(nn.Module):
         self.out = NormedLinear(self.hidden, channels, bias=True)
         nn.init.zeros_(self.out.bn.weight)
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         sources = pixel_rows(self.pool(x))
         context = attend(self.query(pixel_rows(x)), self.key(sources) * self.hidden**-0.5, self.value(sources))
@@ -66,6 +76,7 @@ class DualAttention(nn.Module):
         self.position = PositionAttention(channels, reduction) if position else None
         self.channel_gamma = nn.Parameter(torch.zeros(())) if channel else None
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         y = x if self.position is None else x + self.position(x)
         if self.channel_gamma is None:
@@ -80,6 +91,7 @@ class CrissCross(PositionAttention):
         super().__init__(channels, reduction)
         self.passes = passes
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[2], x.shape[3]
         places = torch.arange(height, device=x.device)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import GuardedConv2d
 from nas_attn.attention.layers import ChannelMLP, reduced_width
-from nas_attn.attention.ops import per_channel, spatial_mean
+from nas_attn.attention.ops import outside_float16, per_channel, spatial_mean
 
 
 class GCSA(nn.Module):
@@ -35,6 +35,7 @@ class SimAM(nn.Module):
         super().__init__()
         self.regularizer = regularizer
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         pixels = int(x.shape[2] * x.shape[3])
         centred = x + per_channel(-spatial_mean(x), x)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nas_attn.attention.convolution import shared_conv3x3
-from nas_attn.attention.ops import blend, mean_along, per_channel, spatial_mean, spread, wrap_channels
+from nas_attn.attention.ops import blend, mean_along, outside_float16, per_channel, spatial_mean, spread, wrap_channels
 
 
 def centre_and_scale(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -26,6 +26,7 @@ class ShuffleAttention(nn.Module):
         self.channel_scale, self.spatial_scale, self.norm_bias = (nn.Parameter(torch.zeros(width)) for _ in range(3))
         self.channel_shift, self.spatial_shift, self.norm_weight = (nn.Parameter(torch.ones(width)) for _ in range(3))
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         x = wrap_channels(x, self.extra)
         mean, centred, inverse = centre_and_scale(x)
@@ -50,6 +51,7 @@ class EfficientMultiscaleAttention(nn.Module):
         self.norm_weight = nn.Parameter(torch.ones(width))
         self.norm_bias = nn.Parameter(torch.zeros(width))
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         gated = x * self.strip_mask(x, 3) * self.strip_mask(x, 2)
         _, centred, inverse = centre_and_scale(gated)

@@ -41,6 +41,20 @@ def on_cpu(x: Tensor) -> bool:
     return x.is_cpu
 
 
+def outside_float16(forward: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
+    """For a module that multiplies its map by itself: float16 cannot hold the square of a value above 256."""
+
+    @wraps(forward)
+    def widened(module: Any, x: Tensor) -> Tensor:
+        for device in ("cuda", "cpu"):
+            if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16:
+                with torch.autocast(device, enabled=False):
+                    return forward(module, x.float()).to(x.dtype)
+        return forward(module, x)
+
+    return widened
+
+
 def memory_order(x: Tensor) -> list[int]:
     """The axes from outermost to innermost."""
     return sorted(range(x.ndim), key=lambda dim: (x.shape[dim] > 1, -x.stride()[dim]))

@@ -15,7 +15,7 @@ def channel_projection(inputs: int, outputs: int) -> nn.Module:
 
 def normalize_sample(x: Tensor) -> Tensor:
     """Layer normalisation over channels and pixels, without parameters."""
-    return torch.group_norm(x, 1)
+    return torch.group_norm(x, 1).to(x.dtype)  # CUDA's autocast would hand on float32
 
 
 class ChannelPixelAttention(nn.Module):

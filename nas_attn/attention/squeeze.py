@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nas_attn.attention.convolution import ChannelTaps
 from nas_attn.attention.layers import ChannelMLP, adaptive_kernel
-from nas_attn.attention.ops import maximum, per_channel, pixel_map, pixel_rows, spatial_mean, spread
+from nas_attn.attention.ops import maximum, outside_float16, per_channel, pixel_map, pixel_rows, spatial_mean, spread
 
 
 class NoAttention(nn.Identity):
@@ -54,6 +54,7 @@ class GatedChannelTransformation(nn.Module):
         self.gamma = nn.Parameter(torch.zeros(channels))
         self.beta = nn.Parameter(torch.zeros(channels))
 
+    @outside_float16
     def forward(self, x: Tensor) -> Tensor:
         pixels = x.shape[2] * x.shape[3]
         if self.norm == "l2":

@@ -201,6 +201,19 @@ def scores(folder: Folder, out: NewFolder) -> None:
     print("\n".join(map(str, write_scores(open_study(folder), out))))
 
 
+@app.command()
+def doctor(
+    address: Annotated[
+        str | None, typer.Argument(metavar="[ADDRESS]", help="A cluster's host:port, or auto. Default: this machine.")
+    ] = None,
+) -> None:
+    """Check that searches will work on this machine or a cluster."""
+    from nas_attn.driver.doctor import doctor as check
+
+    if not check(address, lambda line: print(line, flush=True)):
+        raise typer.Exit(1)
+
+
 @app.command("list")
 def list_built_in(
     what: Annotated[Literal["attention", "models", "datasets", "spaces", "studies"] | None, typer.Argument()] = None,

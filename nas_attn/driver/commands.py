@@ -1,7 +1,6 @@
 """Running a search, or training one architecture."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -18,7 +17,7 @@ from nas_attn.guest import as_guest
 from nas_attn.report.destination import Destination
 from nas_attn.report.page import write_report
 from nas_attn.runners.interface import Runner
-from nas_attn.runners.local import LocalRunner, local_device
+from nas_attn.runners.local import LocalRunner, joins_cluster, local_device, unusable_gpu
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.spec import SpaceSpec
 from nas_attn.strategy.confirmation import Retraining, candidate_architecture
@@ -28,6 +27,7 @@ from nas_attn.study.folder import FolderStore, Ownership, claim, read_history, r
 from nas_attn.study.loading import StudySource, load_settings
 from nas_attn.study.records import Clock, Command, History
 from nas_attn.study.settings import DEFAULT_TRIALS, Constraints, Settings
+from nas_attn.training.device import gpu_problem
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def train(
     settings, past = _continuing(study, overrides, destination.folder)
     if with_validation and settings.training.function:
         raise UserError("training.function reads its own data, so it cannot be told to add the validation split")
-    is_remote = settings.cluster.address or os.environ.get("RAY_ADDRESS")
+    is_remote = joins_cluster(settings.cluster)
     # The space and its limits play no part, and a single run is faster with all of this machine's cores.
     settings = settings.model_copy(
         update={
@@ -93,7 +93,10 @@ def _continuing(
     study: StudySource, overrides: Mapping[str, Any] | None, folder: Path
 ) -> tuple[Settings, History | None]:
     recorded = recorded_settings(folder)
-    return load_settings(study, overrides, recorded), read_history(folder) if recorded else None
+    settings = load_settings(study, overrides, recorded)
+    if not recorded and not joins_cluster(settings.cluster):
+        local_device(settings.cluster)  # a missing GPU is refused before the data are prepared
+    return settings, read_history(folder) if recorded else None
 
 
 def _conduct(
@@ -111,7 +114,9 @@ def _conduct(
         ownership = Ownership(folder)
         # The runner starts when it is first needed, so that a finished study starts no Ray.
         runner = cache(lambda: stack.enter_context(open_runner(setup, folder, largest)))
-        ledger = open_ledger(setup, folder, command, train_on, largest.id if command == "train" else None)
+        ledger = open_ledger(
+            setup, folder, command, lambda: runner().slots(), train_on, largest.id if command == "train" else None
+        )
         sitting = Search(setup.settings, setup.space, ledger, runner, folder)
         events = len(sitting.history.order)
         sitting.count_start_up(time.monotonic() - started)
@@ -136,7 +141,7 @@ def _nothing_left(sitting: Search, command: Command, folder: Path) -> str:
         more = "To train it on more seeds, raise --seeds"
     elif sitting.time_left <= 0:
         more = "Its time is spent; to extend it, raise search.time"
-    elif (trials := sum(run.phase == "search" for run in runs)) < (sitting.settings.search.most_trials or 0):
+    elif (trials := sum(run.phase == "search" for run in runs)) < (sitting.history.study.trials or 0):
         more = "Its space is exhausted; to extend it, add candidates or raise confirm.seeds"
     else:
         more = f"To extend it, raise search.trials, as in --set search.trials={max(2 * trials, DEFAULT_TRIALS)}"
@@ -156,7 +161,10 @@ def _account_for_time(sitting: Search) -> None:
 
 def open_runner(setup: Setup, folder: Path, largest: Architecture) -> AbstractContextManager[Runner]:
     if setup.settings.cluster.runner == "local":
-        return nullcontext(LocalRunner(setup.worker(local_device(setup.settings.cluster)), FolderStore(folder)))
+        device = local_device(setup.settings.cluster)
+        if device == "cuda" and (problem := gpu_problem()):
+            raise UserError(unusable_gpu("this machine", problem))
+        return nullcontext(LocalRunner(setup.worker(device), FolderStore(folder)))
     from nas_attn.runners.ray_tune import ray_runner  # importing Ray takes seconds
 
     return ray_runner(setup.worker("cpu"), folder, largest, setup.space.catalog.counts(largest))

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,14 +24,14 @@ from nas_attn.models.settings import ModelSettings
 from nas_attn.runners.worker import Worker, make_factory, make_space, normalisation
 from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import candidate_architecture
-from nas_attn.strategy.exploration import rungs
+from nas_attn.strategy.exploration import default_trials, rungs
 from nas_attn.strategy.phases import check_satisfiable
 from nas_attn.study import objects
 from nas_attn.study.folder import TEST_IMAGES, FolderStore, Ledger, has_progress
 from nas_attn.study.identity import changes, differences, identity, recorded_sites, user_files, versions
 from nas_attn.study.loading import StudySource, describe
 from nas_attn.study.records import Command, DataSummary, History, StudyRecord
-from nas_attn.study.settings import Settings
+from nas_attn.study.settings import SearchSettings, Settings
 from nas_attn.tasks import TASKS
 
 log = logging.getLogger(__name__)
@@ -155,7 +155,12 @@ def _about_a_given_module(model: ModelSettings) -> Iterator[str]:
 
 
 def open_ledger(
-    setup: Setup, folder: Path, command: Command, train_on: str = "train", network: str | None = None
+    setup: Setup,
+    folder: Path,
+    command: Command,
+    slots: Callable[[], int],
+    train_on: str = "train",
+    network: str | None = None,
 ) -> Ledger:
     """The folder's ledger, with these settings recorded, unless they would make its runs incomparable."""
     settings, dataset = setup.settings, setup.dataset
@@ -194,10 +199,20 @@ def open_ledger(
         remarks=setup.worker("cpu").task.remarks(),
         rungs=rungs(settings.training.epochs) if stops_early else [],
         train_on=train_on,
-        trials=settings.search.most_trials if command == "search" else None,
+        trials=_trials(settings.search, ledger.history, slots) if command == "search" else None,
         network=network,
         named={each.name: candidate_architecture(each, setup.space).id for each in settings.candidates if each.name},
     )
     ledger.append(record)
     FolderStore(folder).put(TEST_IMAGES, json.dumps(names_in_test(dataset)).encode())
     return ledger
+
+
+def _trials(search: SearchSettings, history: History, slots: Callable[[], int]) -> int | None:
+    """The default suits the cluster on which the study begins, and stays when the study moves."""
+    if search.trials is not None or search.time is not None:
+        return search.trials
+    if not history.sittings:
+        return default_trials(slots())
+    by_default = (each.trials for each in history.sittings if each.settings.search.trials is None and each.trials)
+    return next(by_default, search.most_trials)

@@ -203,8 +203,9 @@ def _retrain(job: Job, worker: Worker, progress: bool) -> tuple[Outcome, bytes]:
     store = _MemoryStore()
     with Progress(console=Console(stderr=True), disable=not progress, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Training", total=worker.recipe.epochs)
-        for outcome in worker.run(job, store):
-            bar.update(task, completed=len(outcome.curve))
+        for report in worker.run(job, store):
+            if isinstance(report, Outcome):
+                bar.update(task, completed=len((outcome := report).curve))
     worker.release()
     if outcome.status != "complete":
         raise StudyError(f"training {job.architecture.id} again failed: {outcome.error}")

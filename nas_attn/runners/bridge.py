@@ -1,10 +1,13 @@
 """Both sides of Ray Tune. Its searcher, scheduler and stopper defer to the queue, and its actors to a worker."""
 
 import logging
+import math
 import pickle
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Generator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,8 +16,10 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
 from nas_attn.errors import StudyError
-from nas_attn.runners.interface import Job, Queue
+from nas_attn.runners.cluster import Request
+from nas_attn.runners.interface import Job, Queue, Reports, is_final
 from nas_attn.study.records import Outcome
+from nas_attn.study.settings import ClusterSettings
 
 _MENTION_WAIT_AFTER_SECONDS = 30
 _LOSSES = {
@@ -27,16 +32,19 @@ log = logging.getLogger(__name__)
 
 
 class Bridge:
-    """`room` is how many trials may exist at once, and `resources` what one needs."""
+    """`room` is how many trials may exist at once, and `request` what one needs. A trial trains up to `lanes` jobs."""
 
     def __init__(
-        self, queue: Queue, room: Callable[[], int], resources: Callable[[Job], dict[str, float]], patience: float
+        self, queue: Queue, room: Callable[[], int], request: Request, lanes: int, cluster: ClusterSettings
     ) -> None:
-        self.queue, self._room, self._resources, self._patience = queue, room, resources, patience
+        self.queue, self._room, self._request, self._lanes = queue, room, request, lanes
+        self._patience, self._most_runs = cluster.patience, cluster.concurrency or math.inf
         self.error: Exception | None = None
         """Tune swallows what its callbacks raise, so the first error waits here and ends the experiment."""
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, dict[int, Job]] = {}
+        """By trial and run, those that are not told yet."""
         self.running: set[str] = set()
+        self._asked: deque[Job] = deque()
         self._busy_at, self._has_mentioned_wait = time.monotonic(), False
 
     def __deepcopy__(self, memo: Any) -> "Bridge":
@@ -47,26 +55,40 @@ class Bridge:
         return type(None), ()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        waiting = (job for name, jobs in self.jobs.items() if name not in self.running for job in jobs.values())
         # New shares of a GPU would keep a trial that needs a whole one waiting for ever.
-        is_draining = any(job.exclusive and name not in self.running for name, job in self.jobs.items())
-        if is_draining or len(self.jobs) >= self._room():
+        if any(job.exclusive for job in waiting) or len(self.jobs) >= self._room():
             return None
-        if (job := self.guarded(self.queue.ask)) is None:
+        if not (jobs := self._gather()):
             return None if self.jobs else tune.search.Searcher.FINISHED
-        self.jobs[trial_id] = job
-        return {"job": pickle.dumps(job), **self._resources(job)}
+        self.jobs[trial_id] = {job.run: job for job in jobs}
+        gpus = 1 if jobs[0].exclusive and self._request.gpus else self._request.gpus
+        return {"jobs": pickle.dumps(jobs), "cpus": self._request.cpus, "gpus": gpus}
+
+    def _gather(self) -> list[Job]:
+        wanted = min(self._lanes, self._most_runs - sum(map(len, self.jobs.values())))
+        while len(self._asked) < wanted and (job := self.guarded(self.queue.ask)):
+            self._asked.append(job)
+        sociable = len(list(takewhile(lambda job: not job.exclusive, self._asked)))
+        return [self._asked.popleft() for _ in range(int(min(wanted, len(self._asked), max(sociable, 1))))]
 
     def keep(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return bool(self.guarded(self.queue.keep, self.jobs[trial_id].run, pickle.loads(result["report"])))
+        """Tell the runs that have ended. The trial goes on while the queue wants any of the others."""
+        jobs = self.jobs[trial_id]
+        for run, report in pickle.loads(result["reports"]).items():
+            if run in jobs and (is_final(report) or not self.guarded(self.queue.keep, run, report)):
+                del jobs[run]
+                self.guarded(self.queue.tell, run, report)
+        return bool(jobs)
 
     def end(self, trial_id: str, result: dict[str, Any]) -> None:
-        self.running.discard(trial_id)
-        job = self.jobs.pop(trial_id, None)
         if "fatal" in result:
             self.error = self.error or StudyError(result["fatal"])
-        elif job and not self.error:
-            outcome = pickle.loads(result["report"]) if "report" in result else Outcome("lost", error=result["cause"])
-            self.guarded(self.queue.tell, job.run, outcome)
+        elif "reports" in result and self.jobs.get(trial_id):
+            self.keep(trial_id, result)
+        self.running.discard(trial_id)
+        for run in self.jobs.pop(trial_id, {}):
+            self.guarded(self.queue.tell, run, Outcome("lost", error=result.get("cause")))
 
     def should_stop(self) -> bool:
         now = time.monotonic()
@@ -162,7 +184,7 @@ class Trainable(tune.Trainable):
     shipment: ClassVar[Any]
     """A reference to the study's `Shipment`."""
     _worker: Any = None
-    _reports: Generator[Outcome, None, None] | None = None
+    _reports: Generator[Reports, None, None] | None = None
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
@@ -176,16 +198,18 @@ class Trainable(tune.Trainable):
                 self._shipment = ray.get(self.shipment)
                 self._worker = self._shipment.unpack()
             if self._reports is None:
-                job: Job = pickle.loads(self.config["job"])
-                self._reports = self._worker.run(job, self._shipment.store)
-            report = next(self._reports)
+                from nas_attn.runners.lanes import side_by_side  # imports torch
+
+                jobs = pickle.loads(self.config["jobs"])
+                self._reports, self._left = side_by_side(self._worker, jobs, self._shipment.store), len(jobs)
+            reports = next(self._reports)
         except StudyError as error:
             return {"done": True, "fatal": str(error)}
-        return {"done": report.status != "stopped", "report": pickle.dumps(report)}
+        self._left -= sum(map(is_final, reports.values()))
+        return {"done": not self._left, "reports": pickle.dumps(reports)}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if self._reports is not None:
             self._reports.close()
             self._reports = None
-            self._worker.release()
         return True

@@ -3,25 +3,25 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray._common.utils import get_system_memory
 from ray._private.utils import get_num_cpus
+from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nas_attn.errors import StudyError, UserError
+from nas_attn.runners.interface import Result
 from nas_attn.study.identity import mismatch, versions
 from nas_attn.study.settings import ClusterSettings
 
-MOST_TRIALS_PER_GPU = 4
 MOST_TRIALS_ON_LOCAL_CPUS = 8
 """With more in flight, the sampler would choose most trials of a usual study before seeing any."""
 _WORKER_BYTES = 2**30
-_CUDA_CONTEXT_BYTES = 2**30
-_MEMORY_MARGIN = 1.3
 log = logging.getLogger(__name__)
 
 
@@ -66,12 +66,6 @@ def local_cpus(cluster: ClusterSettings, gpus: int, trial_bytes: int) -> tuple[i
     return math.ceil(trials * each), each
 
 
-def gpu_share(peak_bytes: int, total_bytes: int) -> float:
-    """The share of a GPU that a trial with this peak needs, as a whole fraction."""
-    trials = int(total_bytes / (_MEMORY_MARGIN * peak_bytes + _CUDA_CONTEXT_BYTES))
-    return math.floor(1e4 / min(max(trials, 1), MOST_TRIALS_PER_GPU)) / 1e4  # Ray counts in ten-thousandths
-
-
 def await_node(request: Request, patience: float) -> None:
     """An autoscaler adds a node only for a task that is waiting, so wait with one."""
     if request.slots():
@@ -86,19 +80,59 @@ def await_node(request: Request, patience: float) -> None:
         )
 
 
+@contextmanager
+def demanding(request: Request, trials: int) -> Iterator[None]:
+    """Tune shows an autoscaler one waiting trial, so nodes would come one at a time."""
+    if trials <= request.slots():  # a cluster keeps one such demand, which may be someone else's
+        yield
+        return
+    # A demand holds whole numbers only.
+    per_gpu = math.floor(1 / request.gpus + 1e-6) if request.gpus else 1
+    bundle = {"CPU": math.ceil(per_gpu * request.cpus)} | ({"GPU": 1} if request.gpus else {})
+    request_resources(bundles=[bundle] * math.ceil(trials / per_gpu))
+    try:
+        yield
+    finally:
+        request_resources(bundles=[])
+
+
 def check_versions(request: Request, patience: float) -> None:
-    nodes = [node for node in ray.nodes() if node["Alive"] and request.fits(node)]
-    ask = ray.remote(lambda: versions())  # a lambda travels by value, so a missing package shows as its error
-    answers = [ask.options(num_cpus=0, scheduling_strategy=on_node(node["NodeID"])).remote() for node in nodes]
+    for name, found in on_each_node(versions, patience, lambda node: bool(request.fits(node))):
+        if isinstance(found, StudyError):
+            raise StudyError(f"node {name} {found}")
+        if problem := mismatch(versions(), found):
+            raise StudyError(f"node {name} has {problem}")
+
+
+def on_each_node(
+    function: Callable[[], Result],
+    patience: float,
+    wanted: Callable[[dict[str, Any]], bool] = bool,
+    with_gpus: bool = False,
+) -> Iterator[tuple[str, Result | StudyError]]:
+    """Each node's name, and what the function returned there or why it did not."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and wanted(node)]
+    # A lambda travels by value, so a missing package shows as its error.
+    ask: Any = ray.remote(max_calls=int(with_gpus))(lambda: function())
+    answers = [
+        ask.options(
+            num_cpus=0,
+            num_gpus=with_gpus * node["Resources"].get("GPU", 0),
+            scheduling_strategy=on_node(node["NodeID"]),
+        ).remote()
+        for node in nodes
+    ]
+    ray.wait(answers, num_returns=len(answers), timeout=patience)
     for node, answer in zip(nodes, answers, strict=True):
-        name = node["NodeManagerHostname"]
         try:
-            problem = mismatch(versions(), ray.get(answer, timeout=patience))
+            found = ray.get(answer, timeout=1)
+        except ray.exceptions.GetTimeoutError:
+            ray.cancel(answer)
+            found = StudyError(f"gave no answer within {patience:g} s; wait until its other jobs have ended")
         except ray.exceptions.RayError as error:
             reason = str(error).strip().splitlines()[-1]
-            raise StudyError(f"node {name} cannot run nas_attn ({reason}); install it on every node") from error
-        if problem:
-            raise StudyError(f"node {name} has {problem}")
+            found = StudyError(f"cannot run nas_attn ({reason}); install it on every node")
+        yield node["NodeManagerHostname"], found
 
 
 def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:

@@ -1,13 +1,20 @@
 """What passes between a search and whatever trains its runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from nas_attn.space.architecture import Architecture
-from nas_attn.study.records import Outcome
+from nas_attn.study.records import DeviceCheck, Outcome
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Checks:
+    networks: tuple[Architecture, ...]
+    """On these, a worker checks the fast path if its kind of device is not among those `done`."""
+    done: Mapping[str, DeviceCheck]
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,15 @@ class Job:
     """Needs a GPU to itself."""
     fold: int = 0
     """Fold 0 is the training and test splits as they are. The weights of any other are not kept."""
+    checks: Checks | None = None
+
+
+Reports = dict[int, Outcome | DeviceCheck]
+"""By run."""
+
+
+def is_final(report: Outcome | DeviceCheck) -> bool:
+    return isinstance(report, DeviceCheck) or report.status != "stopped"
 
 
 class Queue(Protocol):
@@ -35,7 +51,12 @@ class Queue(Protocol):
     def keep(self, run: int, progress: Outcome) -> bool:
         """Whether a run should go on after an epoch."""
 
-    def tell(self, run: int, outcome: Outcome) -> None: ...
+    def tell(self, run: int, outcome: Outcome | DeviceCheck) -> None:
+        """A job that met an unchecked device has not trained; the check is told in place of its outcome."""
+
+    @property
+    def width(self) -> int | None:
+        """The most jobs that it will have in flight, if that is known."""
 
     @property
     def out_of_time(self) -> bool:

@@ -9,7 +9,9 @@ import torch
 from nas_attn.runners.interface import Job
 from nas_attn.runners.worker import Worker
 from nas_attn.space.architecture import Architecture
-from nas_attn.training.device import is_out_of_memory
+from nas_attn.training.device import is_out_of_memory, untuned_convolutions
+from nas_attn.training.graph import WARM_UP_STEPS
+from nas_attn.training.scoring import evaluate
 
 
 def rehearse(worker: Worker, architecture: Architecture, steps: int, seconds: float = math.inf) -> float:
@@ -24,17 +26,16 @@ def rehearse(worker: Worker, architecture: Architecture, steps: int, seconds: fl
     return min(after - before for before, after in pairwise(marks)) * trainer.steps
 
 
-def gpu_memory(worker: Worker, architecture: Architecture) -> tuple[int, int] | None:
-    """The bytes that training it takes, and those of the GPU. None without one."""
-    if worker.device.type != "cuda":
-        return None
-    total = torch.cuda.mem_get_info()[1]
-    if worker.recipe.function:  # nothing is known of its batches
-        return total, total
+def gpu_memory(worker: Worker, architecture: Architecture) -> tuple[int, int]:
+    """The bytes that training and scoring it take, and those that other programs leave free on the GPU."""
+    free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
     try:
-        rehearse(worker, architecture, steps=5)
+        with untuned_convolutions():
+            trainer = worker.trainer(Job(0, architecture, seed=0))
+            list(islice(trainer.run(), WARM_UP_STEPS + 1))
+        evaluate(trainer.model, worker.task, worker.data, "val", trainer.batch_size, most=8 * trainer.batch_size)
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        return total, total
-    return torch.cuda.memory_reserved(), total
+        return free, free
+    return torch.cuda.memory_reserved(), free

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import os
 import tempfile
 import time
@@ -20,8 +21,9 @@ from threadpoolctl import threadpool_limits
 from nas_attn.errors import StudyError
 from nas_attn.runners import bridge, cluster, connecting, measuring
 from nas_attn.runners.cluster import Request
-from nas_attn.runners.interface import Job, Queue, Result, Runner
-from nas_attn.runners.local import local_device
+from nas_attn.runners.interface import Queue, Result, Runner
+from nas_attn.runners.local import cluster_address, joins_cluster, local_device
+from nas_attn.runners.packing import Packing
 from nas_attn.runners.shipping import FolderServer, RemoteStore, Shipment
 from nas_attn.runners.worker import Worker
 from nas_attn.scratch import scratch_folder
@@ -45,8 +47,7 @@ def ray_runner(worker: Worker, folder: Path, largest: Architecture, counts: Mapp
     """`worker` is the driver's own, on the CPU. Trials are packed by what `largest`, of these `counts`, needs."""
     settings, dataset = worker.settings, worker.data.dataset
     wishes = settings.cluster
-    address = wishes.address or os.environ.get("RAY_ADDRESS") or "local"
-    is_private = address == "local" and not ray.is_initialized()
+    is_private = not joins_cluster(wishes)
     with ExitStack() as stack:
         store: Store = FolderStore(folder)
         if is_private:
@@ -56,7 +57,7 @@ def ray_runner(worker: Worker, folder: Path, largest: Architecture, counts: Mapp
             stack.enter_context(connecting.private_ray(declared, gpus))
         else:
             if not ray.is_initialized():
-                stack.enter_context(connecting.joined_ray(address))
+                stack.enter_context(connecting.joined_ray(str(cluster_address(wishes))))
             gpus, cpus = int(ray.cluster_resources().get("GPU", 0)), wishes.cpus_per_trial or 1
             here = cluster.on_node(ray.get_runtime_context().get_node_id())
             options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": 3}
@@ -69,32 +70,40 @@ def ray_runner(worker: Worker, folder: Path, largest: Architecture, counts: Mapp
         if not is_private:
             cluster.await_node(request, wishes.patience)
             cluster.check_versions(request, wishes.patience)
-        runner = RayRunner(worker, ray.put(Shipment.pack(worker, store)), request)
-        if wishes.gpus_per_trial == "auto" and gpus:
+        runner = RayRunner(worker, ray.put(Shipment.pack(worker, store)), request, is_private)
+        if wishes.gpus_per_trial == "auto" and gpus and not settings.training.function:
             runner.pack_gpus(largest)
         yield runner
 
 
 class RayRunner(Runner):
-    def __init__(self, worker: Worker, shipment: Any, request: Request) -> None:
-        self._worker, self._shipment, self._request = worker, shipment, request
+    def __init__(self, worker: Worker, shipment: Any, request: Request, is_private: bool) -> None:
+        self._worker, self._shipment, self._request, self._is_private = worker, shipment, request, is_private
         self._cluster = worker.settings.cluster
-        self._capacity, self._counted_at = 0, -float("inf")
+        self._packing: Packing | None = None
+        """The densest that a GPU holds. None where the study itself gives a trial's share."""
+        self._nodes: list[dict[str, Any]] = []
+        self._listed_at = -float("inf")
 
     def slots(self) -> int:
-        return max(min(self._count_capacity(), self._cluster.concurrency or self._capacity), 1)
+        request, lanes = self._trial(None)
+        runs = self._capacity(request) * lanes
+        return max(min(runs, self._cluster.concurrency or runs), 1)
 
     def pack_gpus(self, largest: Architecture) -> None:
-        if memory := self._on_idle_gpu(measuring.gpu_memory, largest):
-            self._request = Request(self._request.cpus, cluster.gpu_share(*memory))
-        else:
-            log.warning(
-                "Ray lists GPUs, but torch cannot use them, so trials train on CPUs. Install torch's CUDA build."
-            )
+        settings = self._worker.settings
+        # A user's transform draws from the process's random state, and Tune can stop only a whole trial early.
+        is_alone = settings.training.transform or settings.training.freeze or settings.search.early_stopping
+        peak, free = self._on_idle_gpu(measuring.gpu_memory, largest)
+        self._packing = Packing.by_memory(peak, free, has_lanes=self._worker.is_static and not is_alone)
 
     def run(self, queue: Queue) -> None:
-        link = bridge.Bridge(queue, self._room, self._resources, self._cluster.patience)
+        width = min(filter(None, (queue.width, self._cluster.concurrency)), default=None)
+        request, lanes = self._trial(width)
+        # One trial more than fits takes over the next free actor at once.
+        link = bridge.Bridge(queue, lambda: self._capacity(request) + 1, request, lanes, self._cluster)
         with (
+            cluster.demanding(request, 0 if self._is_private else math.ceil((width or 0) / lanes)),
             scratch_folder(tempfile.gettempdir(), "nas-attn-") as scratch,
             patch.dict(os.environ, _TUNE_ENVIRONMENT),
             redirect_stdout(io.StringIO()),  # Tune prints a banner whatever its verbosity
@@ -126,17 +135,17 @@ class RayRunner(Runner):
             return self._on_idle_gpu(function, *arguments)
         return function(self._worker, *arguments)
 
-    def _room(self) -> int:
-        # One trial more than fits: it takes over the next free actor at once, and it makes an autoscaler add nodes.
-        return min(self._count_capacity() + 1, self._cluster.concurrency or self._capacity + 1)
+    def _trial(self, runs: int | None) -> tuple[Request, int]:
+        """What a trial asks for, and its lanes, with this many runs to place."""
+        if self._packing is None:
+            return self._request, 1
+        packing = self._packing.spread(runs, self._capacity(Request(self._request.cpus, 1)))
+        return Request(self._request.cpus, packing.share), packing.lanes
 
-    def _count_capacity(self) -> int:
-        if time.monotonic() - self._counted_at > _RECOUNT_AFTER_SECONDS:
-            self._capacity, self._counted_at = self._request.slots(), time.monotonic()
-        return self._capacity
-
-    def _resources(self, job: Job) -> dict[str, float]:
-        return {"cpus": self._request.cpus, "gpus": 1 if job.exclusive and self._request.gpus else self._request.gpus}
+    def _capacity(self, request: Request) -> int:
+        if time.monotonic() - self._listed_at > _RECOUNT_AFTER_SECONDS:
+            self._nodes, self._listed_at = [node for node in ray.nodes() if node["Alive"]], time.monotonic()
+        return sum(map(request.fits, self._nodes))
 
     def _on_idle_gpu(self, measure: Callable[..., Any], *arguments: Any) -> Any:
         """Measure with a worker that has a GPU to itself."""
@@ -153,6 +162,9 @@ class RayRunner(Runner):
                 task.options(num_cpus=self._request.cpus, num_gpus=1, scheduling_strategy=inside).remote(self._shipment)
             )
         except ray.exceptions.RayError as error:
-            raise StudyError(f"measuring on a GPU failed: {getattr(error, 'cause', error)}") from error
+            cause = getattr(error, "cause", error)
+            raise StudyError(
+                str(cause) if isinstance(cause, StudyError) else f"measuring on a GPU failed: {cause}"
+            ) from error
         finally:
             ray.util.remove_placement_group(reservation)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,10 +89,11 @@ class Shipment:
 
     def unpack(self) -> "Worker":
         """On a worker. A worker without a GPU of its own still sees them all, so the reservation picks the device."""
-        import torch  # only now, so that an actor counts as started within a moment
-
+        # Torch is imported only now, so that an actor counts as started within a moment.
+        from nas_attn.runners.local import unusable_gpu
         from nas_attn.runners.worker import Worker
         from nas_attn.study.objects import revive
+        from nas_attn.training.device import gpu_problem
 
         if problem := mismatch(self.versions, versions()):
             raise StudyError(f"a node that joined later has {problem}")
@@ -103,8 +105,11 @@ class Shipment:
         settings = self._with_local_files()
         usercode.pin(user_files(settings))
         revive(self.objects)
-        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        worker = Worker(settings, Dataset.open(data), device)
+        # A training.function may leave its GPU to another library or process.
+        problem = gpu_problem() if ray.get_gpu_ids() else None
+        if problem and not settings.training.function:
+            raise StudyError(unusable_gpu(f"node {platform.node()}", problem))
+        worker = Worker(settings, Dataset.open(data), "cuda" if ray.get_gpu_ids() and not problem else "cpu")
         worker.factory.recorded_sites = self.sites
         return worker
 

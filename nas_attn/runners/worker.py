@@ -5,8 +5,10 @@ import gc
 import json
 import math
 import platform
+import sys
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,14 +27,15 @@ from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import COUNTS, Catalog
 from nas_attn.space.space import Space
 from nas_attn.study.folder import Store, checkpoint_name, insight_name, weights_name
-from nas_attn.study.records import Outcome, Status
+from nas_attn.study.records import DeviceCheck, Outcome, Status
 from nas_attn.study.settings import Settings
 from nas_attn.tasks import TASKS
 from nas_attn.tasks.gates import activity, gate_inputs, gate_variation
-from nas_attn.training import checkpoint
+from nas_attn.training import check, checkpoint
 from nas_attn.training.device import device_name, is_out_of_memory
 from nas_attn.training.feed import Data
 from nas_attn.training.loop import Trainer
+from nas_attn.training.recipe import Part, Recipe
 from nas_attn.training.scoring import RESAMPLES, evaluate
 
 _REPORT_EVERY_SECONDS = 2
@@ -70,17 +73,23 @@ class Worker:
         self.data = Data(dataset, *normalisation(self.factory, dataset), self.device)
         self.task = TASKS[settings.task].load()(self.recipe, self.data)
         self._where: dict[str, Any] = {"device": device_name(self.device), "node": platform.node()}
+        self.kind = f"{self._where['device']} with torch {torch.__version__}"
+        self._check: DeviceCheck | None = None
         self._fold: tuple[int, Worker] | None = None
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
 
-    def run(self, job: Job, store: Store) -> Generator[Outcome, None, None]:
-        """Yield the run's progress, with the status `stopped`, now and then; last, its outcome."""
+    def run(self, job: Job, store: Store) -> Generator[Outcome | DeviceCheck | None, None, None]:
+        """Yield after each step: now and then the run's progress, with the status `stopped`. Last, its outcome."""
+        if job.checks and self.kind not in job.checks.done:
+            self._check = self._check or self.check(job.checks.networks)
+            yield self._check
+            return
         start = time.monotonic()
         work = self._delegate(job, store) if self.recipe.function else self._of_fold(job.fold)._train(job, store)
         try:
             for facts in work:
-                yield Outcome(**facts, seconds=round(time.monotonic() - start, 3), **self._where)
+                yield Outcome(**facts, seconds=round(time.monotonic() - start, 3), **self._where) if facts else None
         except (StudyError, torch.AcceleratorError):  # the disk is full, or this process can no longer use its GPU
             raise
         except Exception as error:
@@ -97,35 +106,48 @@ class Worker:
             model.get_submodule(path).load_state_dict(state)
         return model
 
-    def trainer(self, job: Job) -> Trainer:
+    def check(self, networks: Iterable[Architecture]) -> DeviceCheck:
+        recipe = check.brief(self.recipe, self.device, len(self.data["train"]))
+        faults: dict[Part, str] = {}
+        for network in networks:
+            faults |= check.faulty_parts(partial(self.trainer, Job(0, network, seed=0), recipe))
+        return DeviceCheck(self.kind, faults)
+
+    @property
+    def is_static(self) -> bool:
+        """A user's code may branch in Python, which a replayed graph would silently stop doing."""
+        has_user_code = self.factory.source.is_own or self.settings.plugins or self.recipe.loss or self.recipe.function
+        return self.task.is_static and not has_user_code
+
+    def trainer(self, job: Job, recipe: Recipe | None = None, without: Collection[Part] = ()) -> Trainer:
         settings, model = self.settings, self.build(job.architecture, job.seed)
         new: list[nn.Module] = [module for module in model.modules() if isinstance(module, AttentionSlot)]
         heads = [model.get_submodule(path) for path in self.factory.fit(job.architecture.backbone).heads]
         fitted = list(map(model.get_submodule, self.task.fitted_layers(self.factory, job.architecture.backbone)))
-        # A user's code may branch in Python, which a replayed graph would silently stop doing.
-        has_user_code = self.factory.source.is_own or settings.plugins or self.recipe.loss
-        static = self.task.is_static and not has_user_code
         built_in = not (self.factory.source.needs_guard or settings.plugins)
         # A tenth of the training set keeps learning curves to a few percent of a run's time.
         curve_images = None if settings.search.early_stopping else max(len(self.data["train"]) // 10, 200)
         return Trainer(
             model,
             self.task,
-            self.recipe,
+            recipe or self.recipe,
             self.data,
             job.seed,
             new=new + heads,
             fitted=fitted,
-            static=static,
+            static=self.is_static,
             built_in=built_in,
             curve_images=curve_images,
             split=job.train_on,
+            without=without,
         )
 
     def release(self) -> None:
-        """Give the last run's GPU memory back to the trials that share the GPU."""
+        """Forget the last runs, and give their GPU memory back to the trials that share the GPU."""
+        if "torch._inductor.compile_fx" in sys.modules and self.recipe.compile:
+            torch.compiler.reset()  # earlier architectures would use up the limit on recompilations
         if self.device.type == "cuda":
-            gc.collect()  # a trainer and its graph refer to each other
+            gc.collect()  # a failed run's traceback holds its trainer
             torch.cuda.empty_cache()
 
     def _of_fold(self, fold: int) -> "Worker":
@@ -140,7 +162,7 @@ class Worker:
         return self._fold[1]
 
     def _train(self, job: Job, store: Store) -> Generator[dict[str, Any], None, None]:
-        trainer = self.trainer(job)
+        trainer = self.trainer(job, without=job.checks.done[self.kind].without if job.checks else ())
         if saved := store.get(checkpoint_name(job.run)):
             checkpoint.restore(trainer, saved)
         saved_at = reported_at = time.monotonic()
@@ -154,6 +176,8 @@ class Worker:
             if (ended_epoch and self.settings.search.early_stopping) or now - reported_at > _REPORT_EVERY_SECONDS:
                 yield {"status": "stopped", "curve": _finite(trainer.curve)}
                 reported_at = now
+            else:
+                yield {}
         if trainer.diverged:
             error = f"the loss is not finite in epoch {len(trainer.curve)}; try a lower training.learning_rate"
             yield {"status": "diverged", "curve": _finite(trainer.curve), "error": error}

@@ -154,6 +154,28 @@ class Space(Domain):
         backbone = int((self.base_costs[:, column] + sum(costs.max(axis=1) for costs in added)).argmax())
         return self.architecture(self.point(backbone, [int(costs[backbone].argmax()) for costs in added]))
 
+    def with_every_type(self) -> list[Architecture]:
+        """A few networks of the model as given that hold each attention type between them."""
+        backbone = self.backbones.index(self.catalog.base) if self.catalog.base in self.backbones else 0
+        networks: list[Architecture] = []
+        seen = {"none"}
+        while True:
+            options = []
+            for slot, placements in zip(self.attention_slots, self.placements, strict=True):
+                fitting = (index for index, placement in enumerate(placements[backbone]) if placement)
+                options.append(next((index for index in fitting if slot.options[index]["type"] not in seen), 0))
+                seen.add(str(slot.options[options[-1]]["type"]))
+            if not any(options):
+                return networks
+            networks.append(self.architecture(self.point(backbone, options)))
+
+    def candidate(self, knobs: Mapping[str, Any], attention: Mapping[str, Any]) -> Architecture:
+        """The canonical form of an architecture as a user writes it."""
+        backbone = self.catalog.backbone(knobs)
+        architecture = backbone.architecture(backbone.resolve(attention))
+        self.catalog.counts(architecture)
+        return self.locate(architecture)[0]
+
     def check_constraints(self) -> None:
         for name, limit in self.constraints.items():
             if (least := self.cost_range(name)[0]) > limit:

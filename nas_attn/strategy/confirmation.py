@@ -30,10 +30,7 @@ def most_confirmation_runs(settings: Settings) -> int:
 
 def candidate_architecture(candidate: Candidate, space: Space) -> Architecture:
     try:
-        backbone = space.catalog.backbone(candidate.backbone)
-        architecture = backbone.architecture(backbone.resolve(candidate.attention))
-        space.catalog.counts(architecture)
-        return space.locate(architecture)[0]
+        return space.candidate(candidate.backbone, candidate.attention)
     except UserError as error:
         made_for = f" (made for {candidate.model})" if candidate.model else ""
         raise UserError(f"an architecture{made_for} does not fit this study's model: {error}") from error

@@ -18,12 +18,16 @@ from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import most_confirmation_runs
 from nas_attn.strategy.search import Phase, Search
 from nas_attn.study.records import MISHAPS, Outcome, PhaseName, Run
+from nas_attn.study.settings import DEFAULT_TRIALS
 
 TIME_SHARE_FOR_CONFIRMATION = 0.4
 _REFRESH_AFTER_SECONDS, _REFRESH_AFTER_GROWTH = 60, 1.25
 SHARE_KEPT = 0.5
 _RUNS_BEFORE_STOPPING = 4
 SHARE_OF_TRIALS = 1 / 3
+WAVES = 3
+"""At most one part in this many of the trials is in flight, so that the sampler draws the others from results."""
+_LEAST_IN_FLIGHT, _MOST_DEFAULT_TRIALS = 4, 1000
 
 
 class Exploration(Phase):
@@ -43,15 +47,27 @@ class Exploration(Phase):
             if run.phase in self.names and event != "mishap":
                 self._begun(run) if event == "start" else self._learn(run)
         started = {run.id for run in self.history.runs.values() if run.phase == "baseline"}
-        wanted = baselines(search.space, wishes.most_trials)
+        wanted = baselines(search.space, self.history.study.trials)
         self._baselines = deque(each for each in wanted if each.id not in started)
 
     @property
     def runs_to_start(self) -> int | None:
-        most = self.settings.search.most_trials
+        most = self.history.study.trials
         if self._exhausted or not self._has_time():
             return 0
         return None if most is None else len(self._baselines) + max(most - self._trials, 0)
+
+    @property
+    def width(self) -> int | None:
+        left, most = self.runs_left, self._most_in_flight
+        return left if most is None or left is None else min(left, len(self._baselines) + most)
+
+    @property
+    def _most_in_flight(self) -> int | None:
+        trials = self.history.study.trials
+        if trials is None or self.settings.cluster.concurrency or self.settings.search.sampler in ("random", "grid"):
+            return None
+        return max(math.ceil(trials / WAVES), _LEAST_IN_FLIGHT)
 
     def start_next(self) -> Run | None:
         if self.runs_to_start == 0:
@@ -60,6 +76,9 @@ class Exploration(Phase):
             run = self._start(self.search.register(self._baselines.popleft(), "everywhere"), "baseline")
             self._begun(run)
             return run
+        in_flight = sum(self.history.runs[run].phase == "search" for run in self._in_flight)
+        if in_flight >= (self._most_in_flight or math.inf):
+            return None
         point = self._proposer.ask(len(self.history.runs))
         if point is None:
             self._exhausted = True
@@ -116,6 +135,11 @@ class Exploration(Phase):
         confirming = most_confirmation_runs(self.settings) * search.seconds_per_run / search.runner().slots()
         # A new run may have to wait for a slot as long as it then trains.
         return search.time_left > 2 * search.seconds_per_run + min(confirming, TIME_SHARE_FOR_CONFIRMATION * budget)
+
+
+def default_trials(slots: int) -> int:
+    """Enough to keep every slot busy in each wave."""
+    return min(max(DEFAULT_TRIALS, WAVES * slots), _MOST_DEFAULT_TRIALS)
 
 
 def record_estimates(search: Search) -> None:

@@ -1,18 +1,20 @@
 """What every phase of a search shares: its clock and seeds, its queue of jobs, and the recording of its runs."""
 
+import logging
 import time
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
 from nas_attn.analysis.pareto import pareto_ranks
 from nas_attn.errors import StudyError
-from nas_attn.runners.interface import Job, Runner
+from nas_attn.runners.interface import Checks, Job, Runner
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import label
 from nas_attn.space.space import Space
@@ -21,6 +23,7 @@ from nas_attn.study.records import (
     MISHAPS,
     ArchitectureRecord,
     BackboneRecord,
+    DeviceCheck,
     Finish,
     History,
     Outcome,
@@ -39,6 +42,7 @@ FAILURES_BEFORE_GIVING_UP = 3
 _MEMORY_HINT = (
     "Free some memory and resume; or halve training.batch_size and double training.accumulate, in a new study."
 )
+log = logging.getLogger(__name__)
 
 
 class Search:
@@ -71,6 +75,22 @@ class Search:
     @property
     def seconds_per_run(self) -> float:
         return self._total_seconds / max(len(self._durations), 1)
+
+    @property
+    def checks(self) -> Checks | None:
+        return None if self.settings.training.function else Checks(self._checked_networks, dict(self.history.checks))
+
+    @cached_property
+    def _checked_networks(self) -> tuple[Architecture, ...]:
+        own = (self.space.candidate(each.backbone, each.attention) for each in self.settings.candidates)
+        return tuple(dict.fromkeys([*self.space.with_every_type(), *own])) or (Architecture.of({}, {}),)
+
+    def record_check(self, check: DeviceCheck) -> None:
+        """Workers of one kind may check at the same time. The first answer holds for all."""
+        if check.device not in self.history.checks:
+            self.ledger.append(check)
+            if check.without:
+                log.warning("%s", check.note)
 
     def count_start_up(self, seconds: float) -> None:
         self._origin -= seconds
@@ -162,6 +182,10 @@ class Phase(ABC):
         return None if planned is None else planned + len(self._waiting) + len(self._in_flight)
 
     @property
+    def width(self) -> int | None:
+        return self.runs_left
+
+    @property
     def out_of_time(self) -> bool:
         return self.search.time_left <= 0
 
@@ -173,16 +197,19 @@ class Phase(ABC):
             self._waiting.append(self.job(run))
         if not self._waiting:
             return None
-        job = self._waiting.popleft()
+        job = replace(self._waiting.popleft(), checks=self.search.checks)
         self._in_flight[job.run] = job
         return job
 
     def keep(self, run: int, progress: Outcome) -> bool:
         return True
 
-    def tell(self, run: int, outcome: Outcome) -> None:
+    def tell(self, run: int, outcome: Outcome | DeviceCheck) -> None:
         if (job := self._in_flight.pop(run, None)) is None:
             return  # Tune may report a trial twice
+        if isinstance(outcome, DeviceCheck):
+            self.search.record_check(outcome)
+            return self._waiting.appendleft(job)
         if outcome.status == "lost":
             self._losses[run] += 1
             if self._losses[run] <= TRIES_AFTER_A_LOSS:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from nas_attn.models.site import Site
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.settings import Settings
+from nas_attn.training.recipe import Part
 
 FORMAT = 2
 
@@ -245,9 +246,23 @@ class LatencyParts:
     kind: Literal["latency_parts"] = "latency_parts"
 
 
+@dataclass
+class DeviceCheck:
+    """The parts of the fast path that every run on this kind of device goes without, and what each did in the check."""
+
+    device: str
+    without: dict[Part, str] = field(default_factory=dict)
+    kind: Literal["device_check"] = "device_check"
+
+    @property
+    def note(self) -> str:
+        faults = "; ".join(f"{part} {fault}" for part, fault in self.without.items())
+        return f"On {self.device}, every run goes without {' and '.join(self.without)}. In a check, {faults}."
+
+
 Record = (
     StudyRecord | BackboneRecord | ArchitectureRecord | Start | Finish | Clock | Estimates | RoundRecord | Latency
-) | (LatencyParts | Ablation)
+) | (LatencyParts | Ablation | DeviceCheck)
 
 
 @dataclass
@@ -262,6 +277,7 @@ class History:
     """("start", "mishap" or "finish", run), as they happened."""
     rounds: list[RoundRecord] = field(default_factory=list)
     ablations: dict[str, str] = field(default_factory=dict)
+    checks: dict[str, DeviceCheck] = field(default_factory=dict)
     estimates: Estimates = field(default_factory=Estimates)
     latency_parts: LatencyParts | None = None
     elapsed: float = 0.0
@@ -316,6 +332,8 @@ class History:
                 self.rounds.append(record)
             case Ablation():
                 self.ablations[record.id] = record.constant
+            case DeviceCheck():
+                self.checks[record.device] = record
             case Estimates():
                 self.estimates = record
         if isinstance(record, Finish | Clock):

@@ -10,6 +10,9 @@ from nas_attn.section import Section
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
+Part = Literal["mixed precision", "channels-last", "the CUDA graph", "the fused optimiser"]
+"""The parts of the fast path."""
+
 OPTIMIZERS = {"sgd": (0.1, 5e-4), "adam": (1e-3, 0.0), "adamw": (2e-3, 0.05)}
 """Each optimiser's default learning rate and weight decay, for training from scratch."""
 CODE_KEYS = ("optimizer", "metric", "loss", "transform", "function")

@@ -11,11 +11,14 @@ import torch
 from torch import Generator, Tensor, nn
 
 from nas_attn.models.trace import evaluating
+from nas_attn.training.device import exact_convolutions, untuned_convolutions
 from nas_attn.training.feed import Data
 
 Scorer = Callable[[np.ndarray], float]
 """The metric in percent on the images with the given indices, which may repeat."""
 RESAMPLES = 200
+_BATCHES_AT_ONCE_ON_A_GPU = 4
+"""Scoring keeps no activations for gradients, and a GPU waits for Python between small batches."""
 
 
 class Supervision(Protocol):
@@ -49,10 +52,10 @@ class Score:
 
 
 def predict(model: nn.Module, task: Supervision, data: Data, split: str, order: Tensor, batch_size: int) -> Tensor:
-    # By default, cuDNN rounds float32 convolutions to the 10 bits of TF32.
-    cudnn = torch.backends.cudnn
-    with evaluating(model), cudnn.flags(enabled=cudnn.enabled, benchmark=cudnn.benchmark, allow_tf32=False):
-        batches = data[split].batches(order, batch_size)
+    with evaluating(model), exact_convolutions(), untuned_convolutions():
+        batches = data[split].batches(
+            order, batch_size * (_BATCHES_AT_ONCE_ON_A_GPU if data.device.type == "cuda" else 1)
+        )
         return torch.cat([task.predict(model, data.normalise(images)) for images, _ in batches]).cpu()
 
 

@@ -109,6 +109,20 @@ def test_bf16_channels_last_is_close_to_float32(name, knobs, lively):
         assert (y - expected).norm() < 0.05 * expected.norm()
 
 
+@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_float16_autocast_holds_the_large_values_of_pretrained_networks(name, dtype):
+    module, x = create(name, 16, size=(12, 12)), 20 * torch.randn(2, 16, 12, 12)
+    x[:, 3] *= 40
+    x = x.clamp(-2500, 2500).to(dtype).requires_grad_()
+    expected = module(x.float())
+    with torch.autocast("cpu", torch.float16):
+        y = module(x)
+    y.float().mean().backward()
+    assert (y - expected).norm() < 0.02 * expected.norm()
+    assert x.grad.isfinite().all()
+
+
 @each(VARIANTS)
 def test_eager_shortcuts_give_the_values_and_gradients_of_the_plain_formulas(name, knobs, lively, monkeypatch):
     def step(module, x):

@@ -16,7 +16,7 @@ import torch
 from ray.cluster_utils import Cluster
 
 import nas_attn
-from nas_attn.runners.cluster import Request, gpu_share
+from nas_attn.attention import TYPES
 from nas_attn.runners.connecting import fresh_token, loopback_only, ray_release
 from nas_attn.study.identity import mismatch
 
@@ -81,14 +81,17 @@ def test_a_driver_without_the_clusters_token_is_told_so(cluster, tiny, tmp_path,
     assert "token" in output
 
 
-def test_auto_measures_on_a_gpu_node_and_says_if_torch_cannot_use_it(cluster, tiny, tmp_path):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that does not compute")
+def test_doctor_names_a_gpu_that_does_not_compute_and_no_run_holds_it(cluster, tmp_path):
     node = add_node(cluster, tmp_path / "cache")
-    driver = start(tiny | {"cluster": {"address": cluster.address}, "search": {"trials": 0}}, tmp_path)
-    output = driver.communicate(timeout=200)[0]
+    command = [sys.executable, "-m", "nas_attn", "doctor", cluster.address]
+    doctor = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     cluster.remove_node(node)
-    assert driver.returncode == 0, output
-    assert ("torch cannot use them" in output) != torch.cuda.is_available()
-    assert nas_attn.open_study(tmp_path / "out").runs()["status"].tolist() == ["complete"]
+    assert doctor.returncode == 1, doctor.stderr
+    machine, search = doctor.stdout.split("A tiny search")
+    assert machine.count("Node ") == 1 and f"torch {torch.__version__.partition('+')[0]}" in machine
+    assert f"agrees with plain float32 for {len(TYPES)} of {len(TYPES)} modules" in machine
+    assert "FAILED node" in search and "set cluster.gpus_per_trial to 0" in search
 
 
 def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny, tmp_path):
@@ -133,13 +136,6 @@ def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny
     assert len({each["pid"] for each in on_second}) <= 3
     assert len(list((tmp_path / "second/datasets").iterdir())) == 1
     assert list((tmp_path / "out/weights").iterdir())
-
-
-def test_small_trials_share_a_gpu_and_large_ones_do_not():
-    gigabyte = 2**30
-    shares = [gpu_share(peak * gigabyte, 24 * gigabyte) for peak in (1, 5, 8, 30)]
-    assert shares == [0.25, 0.3333, 0.5, 1]
-    assert [Request(1, share).fits({"Resources": {"CPU": 7, "GPU": 2}}) for share in shares] == [7, 6, 4, 2]
 
 
 def test_versions_must_match_but_builds_may_differ():

@@ -31,6 +31,8 @@ STUDY = {
 
 
 class Jobs:
+    width = None
+
     def __init__(self, folder, *jobs, keep=lambda jobs: True):
         self.folder, self.waiting, self._keep = folder, deque(jobs), keep
         self.told, self.had_weights, self.threads, self.out_of_time = [], [], set(), False

@@ -6,11 +6,11 @@ from nas_attn.analysis.confirmation import finished_rounds
 from nas_attn.analysis.estimates import accuracy_model, scored_runs
 from nas_attn.analysis.study import Study
 from nas_attn.errors import StudyError
-from nas_attn.strategy.exploration import Exploration, Halving
+from nas_attn.strategy.exploration import Exploration, Halving, default_trials
 from nas_attn.strategy.search import Search
 from nas_attn.study.folder import Ledger
 from nas_attn.study.loading import load_settings
-from nas_attn.study.records import DataSummary, Outcome, StudyRecord
+from nas_attn.study.records import DataSummary, DeviceCheck, Outcome, StudyRecord
 from tests.simulated import STUDY, World, claims, conduct
 
 SMALL = {"search.trials": 12, "confirm.seeds": 3}
@@ -150,7 +150,7 @@ def test_a_winner_that_brings_convolutions_is_trained_again_with_constant_gates(
 @pytest.fixture
 def phase():
     ledger = Ledger(None)
-    ledger.append(StudyRecord(load_settings(STUDY), DataSummary([], (1, 8, 8), {}, "")))
+    ledger.append(StudyRecord(load_settings(STUDY), DataSummary([], (1, 8, 8), {}, ""), trials=24))
     return Exploration(Search(load_settings(STUDY), world().space, ledger, runner=None))
 
 
@@ -196,3 +196,21 @@ def test_later_runs_that_fail_or_stop_first_do_not_end_a_search_whose_baseline_s
         phase.tell(job.run, Outcome("failed", error="KeyError") if job.run % 2 else Outcome("stopped"))
     phase.tell(0, Outcome("complete", 80.0))
     assert phase.ask().run == 8
+
+
+def test_with_slots_to_spare_two_thirds_of_the_trials_wait_for_results(phase):
+    width, jobs = phase.width, list(iter(phase.ask, None))
+    phases = [phase.history.runs[job.run].phase for job in jobs]
+    assert (phases.count("search"), len(jobs)) == (8, width)
+    phase.tell(jobs[-1].run, Outcome("complete", 80.0))
+    assert len(list(iter(phase.ask, None))) == 1
+    assert [default_trials(slots) for slots in (2, 8, 64, 10**4)] == [24, 24, 192, 1000]
+
+
+def test_the_first_check_of_a_device_holds_for_all_its_runs(phase):
+    first, second = phase.ask(), phase.ask()
+    phase.tell(first.run, DeviceCheck("a GPU", {"channels-last": "failed"}))
+    phase.tell(second.run, DeviceCheck("a GPU", {}))
+    again = [phase.ask(), phase.ask()]
+    assert {job.run for job in again} == {first.run, second.run}
+    assert [list(job.checks.done["a GPU"].without) for job in again] == [["channels-last"]] * 2

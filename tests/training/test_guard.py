@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from nas_attn.training.device import GuardedConvolutions
+from nas_attn.training.guards import GuardedConvolutions
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

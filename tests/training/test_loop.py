@@ -6,13 +6,14 @@ import torch
 import nas_attn
 from nas_attn.driver.setup import set_up
 from nas_attn.runners.interface import Job
+from nas_attn.runners.lanes import side_by_side
 from nas_attn.runners.measuring import gpu_memory
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.folder import FolderStore
 from nas_attn.study.loading import load_settings
 from nas_attn.tasks.classification.task import Classification
-from nas_attn.training import checkpoint
-from nas_attn.training.loop import rate_factor
+from nas_attn.training import checkpoint, loop
+from nas_attn.training.optimizer import rate_factor
 from nas_attn.training.recipe import Recipe
 
 CBAM = Job(0, Architecture.of({}, {"stage2.block1.pre_add": {"type": "cbam"}}), seed=1)
@@ -142,12 +143,75 @@ def test_schedules_warm_up_and_decay():
 
 
 @pytest.mark.cuda
-def test_a_replayed_graph_trains_as_eager_steps_do(bench):
-    worker = bench("cuda", precision="float32", optimizer="sgd", learning_rate=0.01, accumulate=2, batch_size=16)
-    graphed, eager = worker.trainer(CBAM), worker.trainer(CBAM)
-    eager.graph = None
-    torch.testing.assert_close(trained(graphed), trained(eager), atol=2e-2, rtol=2e-2)
-    assert graphed.graph.is_captured
+@pytest.mark.parametrize(
+    "training",
+    [
+        {"optimizer": "sgd", "accumulate": 2, "learning_rate": 0.01},
+        {"optimizer": "sgd", "learning_rate": 0.01, "mixup": 0.2, "average": 0.9, "augment": {"zoom": 0.1}},
+        {"learning_rate": 0.0002},
+    ],
+)
+def test_a_replayed_graph_trains_as_eager_steps_do(bench, training):
+    worker = bench("cuda", precision="float32", batch_size=16, **training)
+    graphed = trained(trainer := worker.trainer(CBAM))
+    torch.testing.assert_close(graphed, trained(worker.trainer(CBAM, without=["the CUDA graph"])), atol=1e-2, rtol=1e-2)
+    assert trainer.graph.is_captured
+
+
+@pytest.mark.cuda
+def test_a_run_resumed_on_a_gpu_ends_with_the_same_weights(bench):
+    worker = bench("cuda", precision="float32", batch_size=16, optimizer="sgd", learning_rate=0.01)
+    expected = trained(worker.trainer(CBAM))
+    list(islice((interrupted := worker.trainer(CBAM)).run(), 7))
+    checkpoint.restore(resumed := worker.trainer(CBAM), checkpoint.save(interrupted))
+    torch.testing.assert_close(trained(resumed), expected, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.cuda
+def test_float16_learns_in_a_graph(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "mixed_precision", lambda device: torch.float16)
+    worker = bench("cuda", epochs=10, batch_size=32)
+    assert worker.check([CBAM.architecture]).without == {}
+    assert list(worker.run(CBAM, FolderStore(tmp_path)))[-1].accuracy > 45
+
+
+@pytest.mark.cuda
+def test_a_step_that_cannot_be_captured_runs_as_it_is(bench):
+    worker = bench("cuda", epochs=10, batch_size=32)
+    trainer = worker.trainer(CBAM)
+    trainer.model.register_forward_hook(
+        lambda *_: torch.cuda.synchronize() if torch.cuda.is_current_stream_capturing() else None
+    )
+    trained(trainer)
+    assert trainer.graph.failure and trainer.curve[-1][0] < 0.7 * trainer.curve[0][0]
+    trained(following := worker.trainer(CBAM))
+    assert following.graph.is_captured
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("backend, compiles", [("aot_eager", True), (lambda graph, inputs: 1 / 0, False)])
+def test_a_long_run_keeps_its_graph_whether_or_not_it_compiles(bench, monkeypatch, backend, compiles):
+    worker = bench("cuda", precision="float32", batch_size=16, optimizer="sgd", learning_rate=0.01, epochs=3)
+    expected = trained(worker.trainer(CBAM))
+    monkeypatch.setattr(loop, "COMPILE_PAYS_AFTER_SECONDS", 0)
+    monkeypatch.setattr(loop, "_compiled", lambda network: torch.compile(network, backend=backend))
+    torch.testing.assert_close(trained(trainer := worker.trainer(CBAM)), expected, atol=2e-2, rtol=2e-2)
+    assert trainer.graph.is_captured and (trainer._network is not trainer.model) == compiles
+
+
+@pytest.mark.cuda
+def test_runs_side_by_side_end_as_they_do_alone(bench, tmp_path):
+    def curves(jobs):
+        reports = {
+            run: each for turn in side_by_side(worker, jobs, FolderStore(tmp_path)) for run, each in turn.items()
+        }
+        return [loss for job in jobs for loss, _ in reports[job.run].curve]
+
+    model = {"model": {"name": "torchvision:mobilenet_v2", "width_mult": 0.25}, "space": {"attention": ["none"]}}
+    gentle = {"optimizer": "sgd", "learning_rate": 1e-7, "precision": "float32", "batch_size": 32}
+    worker = bench("cuda", model | {"data.image_size": 64}, **gentle)
+    jobs = [Job(run, CBAM.architecture.plain, seed=run) for run in range(3)]
+    assert curves(jobs) == pytest.approx([loss for job in jobs for loss in curves([job])], abs=1e-3)
 
 
 @pytest.mark.cuda

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from nas_attn.runners.local import LocalRunner, joins_cluster, local_device, unu
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.spec import SpaceSpec
 from nas_attn.strategy.confirmation import Retraining, candidate_architecture
-from nas_attn.strategy.phases import phases
+from nas_attn.strategy.phases import Succession, phases
 from nas_attn.strategy.search import Phase, Search
 from nas_attn.study.folder import FolderStore, Ownership, claim, read_history, recorded_settings
 from nas_attn.study.loading import StudySource, load_settings
@@ -122,10 +122,11 @@ def _conduct(
         sitting.count_start_up(time.monotonic() - started)
         for note in setup.notes:
             log.warning("%s", note)
-        for phase in phases_of(sitting):
-            if phase.runs_left != 0 and not phase.out_of_time:
-                with showing(sitting, Study(folder, sitting.history), phase, progress):
-                    runner().run(phase)
+        with closing(_shown(phases_of(sitting), Study(folder, sitting.history), progress)) as shown:
+            # Latency is measured between phases, on a device that no worker holds.
+            queue = Succession(shown, pauses=setup.settings.needs_latency)
+            while queue.advance():
+                runner().run(queue)
         _account_for_time(sitting)
         if len(sitting.history.order) == events:
             log.warning("%s", _nothing_left(sitting, command, destination.folder))
@@ -133,6 +134,13 @@ def _conduct(
         study = open_study(destination.folder)
         write_report([study], destination.report)
         return study
+
+
+def _shown(phases: Iterable[Phase], study: Study, progress: bool) -> Generator[Phase, None, None]:
+    for phase in phases:
+        if phase.runs_left != 0 and not phase.out_of_time:
+            with showing(phase.search, study, phase, progress):
+                yield phase
 
 
 def _nothing_left(sitting: Search, command: Command, folder: Path) -> str:

@@ -7,9 +7,10 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import ray
 from ray import tune
@@ -22,6 +23,7 @@ from nas_attn.study.records import Outcome
 from nas_attn.study.settings import ClusterSettings
 
 _MENTION_WAIT_AFTER_SECONDS = 30
+_LINGER_SECONDS, _NAP_SECONDS = 30, 0.1
 _LOSSES = {
     "low on memory": "its node ran low on memory, so lower cluster.concurrency",
     "node has died": "its node died",
@@ -31,19 +33,35 @@ _LOSSES = {
 log = logging.getLogger(__name__)
 
 
-class Bridge:
-    """`room` is how many trials may exist at once, and `request` what one needs. A trial trains up to `lanes` jobs."""
+class Placement(Protocol):
+    def plan(self, runs: int | None) -> tuple[Request, int]:
+        """What a trial asks for and the jobs that it trains at once, with this many runs to place."""
 
-    def __init__(
-        self, queue: Queue, room: Callable[[], int], request: Request, lanes: int, cluster: ClusterSettings
-    ) -> None:
-        self.queue, self._room, self._request, self._lanes = queue, room, request, lanes
+    def capacity(self, request: Request) -> int: ...
+
+
+@dataclass
+class _Trial:
+    jobs: dict[int, Job]
+    """By run, those that are not told yet."""
+    request: Request
+    has_started: bool = False
+    busy_at: float = 0.0
+
+
+class Bridge:
+    """Tune ends an actor that no trial waits for, and a new one takes seconds to import torch.
+
+    So a trial whose jobs have ended lingers for a while, and hands its actor to the next trial that comes.
+    """
+
+    def __init__(self, queue: Queue, placement: Placement, cluster: ClusterSettings) -> None:
+        self.queue, self._placement = queue, placement
         self._patience, self._most_runs = cluster.patience, cluster.concurrency or math.inf
         self.error: Exception | None = None
         """Tune swallows what its callbacks raise, so the first error waits here and ends the experiment."""
-        self.jobs: dict[str, dict[int, Job]] = {}
-        """By trial and run, those that are not told yet."""
-        self.running: set[str] = set()
+        self._trials: dict[str, _Trial] = {}
+        self._handed_over, self._is_finished = 0, False
         self._asked: deque[Job] = deque()
         self._busy_at, self._has_mentioned_wait = time.monotonic(), False
 
@@ -55,44 +73,64 @@ class Bridge:
         return type(None), ()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        waiting = (job for name, jobs in self.jobs.items() if name not in self.running for job in jobs.values())
+        busy = [trial for trial in self._trials.values() if trial.jobs]
+        if not busy:
+            if not self._ask_for(1):
+                self._is_finished = True
+                return tune.search.Searcher.FINISHED
+            self._request, self._lanes = self._placement.plan(self.queue.width)
         # New shares of a GPU would keep a trial that needs a whole one waiting for ever.
-        if any(job.exclusive for job in waiting) or len(self.jobs) >= self._room():
+        is_draining = any(trial.request != self._request and not trial.has_started for trial in busy)
+        # One trial more than fits takes over the next free actor at once.
+        if is_draining or len(busy) > self._placement.capacity(self._request):
             return None
-        if not (jobs := self._gather()):
-            return None if self.jobs else tune.search.Searcher.FINISHED
-        self.jobs[trial_id] = {job.run: job for job in jobs}
-        gpus = 1 if jobs[0].exclusive and self._request.gpus else self._request.gpus
-        return {"jobs": pickle.dumps(jobs), "cpus": self._request.cpus, "gpus": gpus}
-
-    def _gather(self) -> list[Job]:
-        wanted = min(self._lanes, self._most_runs - sum(map(len, self.jobs.values())))
-        while len(self._asked) < wanted and (job := self.guarded(self.queue.ask)):
-            self._asked.append(job)
+        count = self._ask_for(min(self._lanes, self._most_runs - sum(len(trial.jobs) for trial in busy)))
+        if not count:
+            return None
         sociable = len(list(takewhile(lambda job: not job.exclusive, self._asked)))
-        return [self._asked.popleft() for _ in range(int(min(wanted, len(self._asked), max(sociable, 1))))]
+        jobs = [self._asked.popleft() for _ in range(min(count, max(sociable, 1)))]
+        request = replace(self._request, gpus=1) if jobs[0].exclusive and self._request.gpus else self._request
+        self._trials[trial_id] = _Trial({job.run: job for job in jobs}, request)
+        return {"jobs": pickle.dumps(jobs), "cpus": request.cpus, "gpus": request.gpus}
+
+    def _ask_for(self, count: float) -> int:
+        while len(self._asked) < count and (job := self.guarded(self.queue.ask)):
+            self._asked.append(job)
+        return int(min(len(self._asked), count))
+
+    def start(self, trial_id: str) -> None:
+        self._trials[trial_id].has_started = True
+        self._handed_over = max(self._handed_over - 1, 0)
 
     def keep(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """Tell the runs that have ended. The trial goes on while the queue wants any of the others."""
-        jobs = self.jobs[trial_id]
+        """Tell the runs that have ended, and return whether the trial goes on."""
+        trial, is_cut_short = self._trials[trial_id], False
         for run, report in pickle.loads(result["reports"]).items():
-            if run in jobs and (is_final(report) or not self.guarded(self.queue.keep, run, report)):
-                del jobs[run]
+            trial.busy_at = time.monotonic()
+            if is_final(report) or (is_cut_short := not self.guarded(self.queue.keep, run, report)):
+                del trial.jobs[run]
                 self.guarded(self.queue.tell, run, report)
-        return bool(jobs)
+        if trial.jobs:
+            return True
+        waiting = [each.request for each in self._trials.values() if not each.has_started]
+        if len(waiting) > self._handed_over:
+            self._handed_over += 1
+            return False
+        is_in_the_way = any(request != trial.request for request in waiting)
+        return not (
+            is_cut_short or is_in_the_way or self._is_finished or time.monotonic() - trial.busy_at > _LINGER_SECONDS
+        )
 
     def end(self, trial_id: str, result: dict[str, Any]) -> None:
         if "fatal" in result:
             self.error = self.error or StudyError(result["fatal"])
-        elif "reports" in result and self.jobs.get(trial_id):
-            self.keep(trial_id, result)
-        self.running.discard(trial_id)
-        for run in self.jobs.pop(trial_id, {}):
-            self.guarded(self.queue.tell, run, Outcome("lost", error=result.get("cause")))
+        if trial := self._trials.pop(trial_id, None):
+            for run in trial.jobs:
+                self.guarded(self.queue.tell, run, Outcome("lost", error=result.get("cause")))
 
     def should_stop(self) -> bool:
         now = time.monotonic()
-        if self.running or not self.jobs:
+        if not self._trials or any(trial.has_started for trial in self._trials.values()):
             self._busy_at, self._has_mentioned_wait = now, False
         elif now - self._busy_at > self._patience:
             self.error = self.error or StudyError(
@@ -175,7 +213,7 @@ class Watcher(tune.Callback):
         self.bridge = bridge
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.bridge.running.add(trial.trial_id)
+        self.bridge.start(trial.trial_id)
 
 
 class Trainable(tune.Trainable):
@@ -201,12 +239,13 @@ class Trainable(tune.Trainable):
                 from nas_attn.runners.lanes import side_by_side  # imports torch
 
                 jobs = pickle.loads(self.config["jobs"])
-                self._reports, self._left = side_by_side(self._worker, jobs, self._shipment.store), len(jobs)
-            reports = next(self._reports)
+                self._reports = side_by_side(self._worker, jobs, self._shipment.store)
+            reports = next(self._reports, {})
         except StudyError as error:
             return {"done": True, "fatal": str(error)}
-        self._left -= sum(map(is_final, reports.values()))
-        return {"done": not self._left, "reports": pickle.dumps(reports)}
+        if not reports:
+            time.sleep(_NAP_SECONDS)
+        return {"reports": pickle.dumps(reports)}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if self._reports is not None:

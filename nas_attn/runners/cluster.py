@@ -4,7 +4,6 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,20 +79,25 @@ def await_node(request: Request, patience: float) -> None:
         )
 
 
-@contextmanager
-def demanding(request: Request, trials: int) -> Iterator[None]:
+class Demand:
     """Tune shows an autoscaler one waiting trial, so nodes would come one at a time."""
-    if trials <= request.slots():  # a cluster keeps one such demand, which may be someone else's
-        yield
-        return
-    # A demand holds whole numbers only.
-    per_gpu = math.floor(1 / request.gpus + 1e-6) if request.gpus else 1
-    bundle = {"CPU": math.ceil(per_gpu * request.cpus)} | ({"GPU": 1} if request.gpus else {})
-    request_resources(bundles=[bundle] * math.ceil(trials / per_gpu))
-    try:
-        yield
-    finally:
-        request_resources(bundles=[])
+
+    def __init__(self) -> None:
+        self._is_stated = False
+
+    def state(self, request: Request, trials: int) -> None:
+        # A cluster keeps only one demand, which may be someone else's.
+        if self._is_stated or trials > request.slots():
+            # It holds whole numbers only.
+            per_gpu = math.floor(1 / request.gpus + 1e-6) if request.gpus else 1
+            bundle = {"CPU": math.ceil(per_gpu * request.cpus)} | ({"GPU": 1} if request.gpus else {})
+            request_resources(bundles=[bundle] * math.ceil(trials / per_gpu))
+            self._is_stated = True
+
+    def close(self) -> None:
+        if self._is_stated:
+            request_resources(bundles=[])
+            self._is_stated = False
 
 
 def check_versions(request: Request, patience: float) -> None:

@@ -55,8 +55,9 @@ def fresh_token() -> Iterator[None]:
 
 def _reread_token() -> None:
     """Ray reads its mode and token once in a process."""
-    ray._raylet.Config.initialize("")
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    core: Any = ray._raylet
+    core.Config.initialize("")
+    core.AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

@@ -36,5 +36,6 @@ class Packing:
         if runs is None:
             return self
         each = math.ceil(max(runs, 1) / max(gpus, 1))
-        processes = min(math.ceil(each / self.lanes), self.processes)
+        # On one GPU, a new share would only make the processes start again.
+        processes = min(math.ceil(each / self.lanes), self.processes) if gpus > 1 else self.processes
         return type(self)(processes, min(math.ceil(each / processes), self.lanes))

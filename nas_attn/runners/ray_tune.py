@@ -8,7 +8,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -82,12 +82,13 @@ class RayRunner(Runner):
         self._cluster = worker.settings.cluster
         self._packing: Packing | None = None
         """The densest that a GPU holds. None where the study itself gives a trial's share."""
+        self._demand = cluster.Demand()
         self._nodes: list[dict[str, Any]] = []
         self._listed_at = -float("inf")
 
     def slots(self) -> int:
         request, lanes = self._trial(None)
-        runs = self._capacity(request) * lanes
+        runs = self.capacity(request) * lanes
         return max(min(runs, self._cluster.concurrency or runs), 1)
 
     def pack_gpus(self, largest: Architecture) -> None:
@@ -98,12 +99,9 @@ class RayRunner(Runner):
         self._packing = Packing.by_memory(peak, free, has_lanes=self._worker.is_static and not is_alone)
 
     def run(self, queue: Queue) -> None:
-        width = min(filter(None, (queue.width, self._cluster.concurrency)), default=None)
-        request, lanes = self._trial(width)
-        # One trial more than fits takes over the next free actor at once.
-        link = bridge.Bridge(queue, lambda: self._capacity(request) + 1, request, lanes, self._cluster)
+        link = bridge.Bridge(queue, self, self._cluster)
         with (
-            cluster.demanding(request, 0 if self._is_private else math.ceil((width or 0) / lanes)),
+            closing(self._demand),
             scratch_folder(tempfile.gettempdir(), "nas-attn-") as scratch,
             patch.dict(os.environ, _TUNE_ENVIRONMENT),
             redirect_stdout(io.StringIO()),  # Tune prints a banner whatever its verbosity
@@ -135,14 +133,20 @@ class RayRunner(Runner):
             return self._on_idle_gpu(function, *arguments)
         return function(self._worker, *arguments)
 
+    def plan(self, runs: int | None) -> tuple[Request, int]:
+        runs = min(filter(None, (runs, self._cluster.concurrency)), default=None)
+        request, lanes = self._trial(runs)
+        if runs and not self._is_private:
+            self._demand.state(request, math.ceil(runs / lanes))
+        return request, lanes
+
     def _trial(self, runs: int | None) -> tuple[Request, int]:
-        """What a trial asks for, and its lanes, with this many runs to place."""
         if self._packing is None:
             return self._request, 1
-        packing = self._packing.spread(runs, self._capacity(Request(self._request.cpus, 1)))
+        packing = self._packing.spread(runs, self.capacity(Request(self._request.cpus, 1)))
         return Request(self._request.cpus, packing.share), packing.lanes
 
-    def _capacity(self, request: Request) -> int:
+    def capacity(self, request: Request) -> int:
         if time.monotonic() - self._listed_at > _RECOUNT_AFTER_SECONDS:
             self._nodes, self._listed_at = [node for node in ray.nodes() if node["Alive"]], time.monotonic()
         return sum(map(request.fits, self._nodes))

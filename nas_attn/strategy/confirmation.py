@@ -93,7 +93,7 @@ def _seed_count(search: Search, finalists: list[Finalist]) -> int:
     timed: dict[str, float] = {run.id: run.seconds for run in history.runs.values() if run.status == "complete"}
     done = {(run.id, run.seed) for run in history.runs.values() if run.phase == "confirm"}
     durations = {name: timed.get(name, search.seconds_per_run) for name in members(finalists)}
-    # Workers start anew, and the last run may start when all other slots are about to fall idle.
+    # Workers may start anew, and the last run may start when all other slots are about to fall idle.
     start_up = search.worker_start_up or 0
     seconds = ((search.time_left - start_up) / _TIME_MARGIN - max(durations.values())) * search.runner().slots()
     for number in range(count):

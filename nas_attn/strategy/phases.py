@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from nas_attn.analysis.confirmation import members
 from nas_attn.errors import UserError
 from nas_attn.runners import latency
+from nas_attn.runners.interface import Job
 from nas_attn.search.proposer import Proposer
 from nas_attn.space.space import Space
 from nas_attn.strategy.confirmation import Confirmation, Retraining, plan_ablation, plan_round
 from nas_attn.strategy.exploration import Exploration, record_estimates
 from nas_attn.strategy.search import Phase, Search
+from nas_attn.study.records import DeviceCheck, Outcome
 
 
 def phases(search: Search) -> Iterator[Phase]:
@@ -38,6 +40,41 @@ def phases(search: Search) -> Iterator[Phase]:
         _record_latencies(search, [name for name, _ in ablation])
         yield Retraining(search, "confirm", ablation)
     record_estimates(search)
+
+
+class Succession:
+    """The phases as one queue, so that a runner keeps its workers from each to the next.
+
+    With `pauses`, the queue ends with each phase, and goes on after `advance`.
+    """
+
+    def __init__(self, phases: Iterator[Phase], pauses: bool) -> None:
+        self._phases, self._pauses = phases, pauses
+
+    def advance(self) -> bool:
+        if following := next(self._phases, None):
+            self._phase = following
+        return following is not None
+
+    def ask(self) -> Job | None:
+        while not (job := self._phase.ask()):
+            if self._pauses or self._phase.is_busy or self.out_of_time or not self.advance():
+                return None
+        return job
+
+    def keep(self, run: int, progress: Outcome) -> bool:
+        return self._phase.keep(run, progress)
+
+    def tell(self, run: int, outcome: Outcome | DeviceCheck) -> None:
+        self._phase.tell(run, outcome)
+
+    @property
+    def width(self) -> int | None:
+        return self._phase.width
+
+    @property
+    def out_of_time(self) -> bool:
+        return self._phase.out_of_time
 
 
 def check_satisfiable(space: Space) -> None:

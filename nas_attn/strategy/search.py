@@ -182,6 +182,10 @@ class Phase(ABC):
         return None if planned is None else planned + len(self._waiting) + len(self._in_flight)
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self._in_flight)
+
+    @property
     def width(self) -> int | None:
         return self.runs_left
 

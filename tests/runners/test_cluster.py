@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from ray._raylet import GcsClient
 from ray.cluster_utils import Cluster
 
 import nas_attn
@@ -55,6 +56,10 @@ def cluster():
 def add_node(cluster, cache):
     with patch.dict(os.environ, NAS_ATTN_CACHE=str(cache)):
         return cluster.add_node(num_cpus=3, num_gpus=1, object_store_memory=100 * 2**20)
+
+
+def demand(cluster):
+    return len(json.loads(GcsClient(cluster.address).internal_kv_get(b"autoscaler_resource_request", None)))
 
 
 def start(study, tmp_path):
@@ -112,6 +117,7 @@ def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny
     driver = start(tiny | {"cluster": {"address": cluster.address, "gpus_per_trial": 0.5}}, tmp_path)
     try:
         packed = starts(2)
+        assert demand(cluster) >= 3  # 3 baselines and 4 trials at once, on half a GPU each
         assert [(each["node"], each["gpu"]) for each in packed] == [(first.node_id, "0")] * 2
         assert nas_attn.open_study(tmp_path / "out").runs()["status"].eq("unfinished").all()
 
@@ -131,6 +137,7 @@ def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny
     assert driver.returncode == 0, output
     runs = nas_attn.open_study(tmp_path / "out").runs()
     assert runs["status"].tolist() == ["complete"] * 9
+    assert demand(cluster) == 0
     on_second = [each for each in starts(0) if each["node"] == second.node_id]
     assert sorted(each["seed"] for each in on_second) == sorted(runs["seed"])
     assert len({each["pid"] for each in on_second}) <= 3

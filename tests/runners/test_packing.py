@@ -35,7 +35,7 @@ def test_four_seeds_on_four_gpus_get_one_each():
 
 
 @settings(derandomize=True, max_examples=200)
-@given(st.integers(1, 4), st.integers(1, 4), st.integers(1, 100), st.integers(1, 16))
+@given(st.integers(1, 4), st.integers(1, 4), st.integers(1, 100), st.integers(2, 16))
 def test_spreading_holds_a_fair_share_and_never_packs_denser(processes, lanes, runs, gpus):
     spread, fair = Packing(processes, lanes).spread(runs, gpus), math.ceil(runs / gpus)
     assert spread.processes <= processes and spread.lanes <= lanes
@@ -43,6 +43,8 @@ def test_spreading_holds_a_fair_share_and_never_packs_denser(processes, lanes, r
 
 
 class Jobs:
+    width = None
+
     def __init__(self, *exclusive):
         plain = Architecture.of({}, {})
         self.waiting = deque(Job(run, plain, 0, exclusive=each) for run, each in enumerate(exclusive))
@@ -58,23 +60,29 @@ class Jobs:
         self.told.append((run, outcome.status))
 
 
+class Halves:
+    def plan(self, runs):
+        return Request(1, 0.5), 3
+
+    def capacity(self, request):
+        return 9
+
+
 def trials(link):
     found = []
-    while isinstance(config := link.suggest(name := str(len(link.jobs))), dict):
-        link.running.add(name)
+    while isinstance(config := link.suggest(name := str(len(found))), dict):
+        link.start(name)
         found.append(([job.run for job in pickle.loads(config["jobs"])], config["gpus"]))
     return found
 
 
 def test_a_job_that_ran_out_of_memory_gets_a_trial_and_a_gpu_to_itself():
-    link = Bridge(
-        Jobs(False, False, True, False, False, False, False), lambda: 9, Request(1, 0.5), 3, ClusterSettings()
-    )
+    link = Bridge(Jobs(False, False, True, False, False, False, False), Halves(), ClusterSettings())
     assert trials(link) == [([0, 1], 0.5), ([2], 1), ([3, 4, 5], 0.5), ([6], 0.5)]
 
 
 def test_concurrency_counts_runs_and_a_lost_trial_loses_only_those_not_told():
-    link = Bridge(queue := Jobs(*[False] * 9), lambda: 9, Request(1, 0.5), 3, ClusterSettings(concurrency=4))
+    link = Bridge(queue := Jobs(*[False] * 9), Halves(), ClusterSettings(concurrency=4))
     assert trials(link) == [([0, 1, 2], 0.5), ([3], 0.5)]
     assert link.keep("0", {"reports": pickle.dumps({0: Outcome("stopped"), 1: Outcome("diverged")})})
     link.end("0", {"cause": "its node died"})
@@ -89,3 +97,15 @@ def test_a_missing_or_unusable_gpu_is_refused_before_the_data_are_read(tiny, tmp
     monkeypatch.setattr(torch.cuda, "device_count", lambda: listed)
     with pytest.raises(UserError, match=said):
         nas_attn.search(tiny | {"data": str(tmp_path), "cluster": {"gpus_per_trial": wish}}, tmp_path / "out")
+
+
+def test_each_new_trial_takes_over_one_lingering_actor():
+    def goes_on(name, *runs):
+        return link.keep(name, {"reports": pickle.dumps(dict.fromkeys(runs, Outcome("complete")))})
+
+    link = Bridge(queue := Jobs(*[False] * 6), Halves(), ClusterSettings())
+    trials(link)
+    assert goes_on("0", 0, 1, 2) and goes_on("1", 3, 4, 5)
+    queue.waiting.append(Job(6, Architecture.of({}, {}), 0))
+    link.suggest("2")
+    assert [goes_on("0"), goes_on("1")] == [False, True]

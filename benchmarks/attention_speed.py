@@ -8,13 +8,10 @@ import argparse
 import json
 import statistics
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from timm import layers
-from timm.layers.cbam import CbamModule
-from timm.layers.coord_attn import CoordAttn
+from stock import KNOBS, TIMM
 from torch import nn
 
 from nas_attn import attention
@@ -28,17 +25,6 @@ MODES = {
     "bf16 channels-last": (torch.bfloat16, torch.channels_last),
     "float32 channels-last": (torch.float32, torch.channels_last),
     "float32 NCHW": (torch.float32, torch.contiguous_format),
-}
-# Our knobs, and timm's layer of the same form for c channels.
-PAIRS: dict[str, tuple[dict[str, Any], Callable[[int], nn.Module]]] = {
-    "se": ({}, lambda c: layers.SEModule(c, rd_channels=c // 16)),
-    "eca": ({}, layers.EcaModule),
-    "cbam": ({}, lambda c: CbamModule(c, rd_channels=c // 16, mlp_bias=True)),
-    "ca": ({}, lambda c: CoordAttn(c, rd_channels=max(8, c // 32), bias=True)),
-    "gc": ({}, lambda c: layers.GlobalContext(c, fuse_add=True, fuse_scale=False, rd_channels=max(2, c // 16))),
-    "ge": ({}, lambda c: layers.GatherExcite(c, use_mlp=False)),
-    "sk": ({}, lambda c: layers.SelectiveKernel(c, groups=min(32, c), rd_channels=32, split_input=False)),
-    "nonlocal": ({"subsample": False}, lambda c: layers.NonLocalAttn(c, rd_channels=c // 2)),
 }
 # These cost as much as whole layers, so they get an eighth of each batch.
 HEAVY = {"nonlocal", "danet", "crisscross", "rga", "gsop", "gcsa", "psa", "ma"}
@@ -65,12 +51,12 @@ def milliseconds(modules: list[nn.Module], shape: Shape, mode: str, repeats: int
 def measure(name: str, shape: Shape, mode: str, repeats: int) -> list[float]:
     """Our time, then timm's if it has the type; nothing if the type cannot serve this shape."""
     batch, channels, *size = shape
-    knobs, theirs = PAIRS.get(name, ({}, None))
+    knobs, theirs = KNOBS[name] if name == "nonlocal" else {}, TIMM.get(name)
     if attention.unfit(name, channels, (size[0], size[1]), knobs):
         return []
     modules = [attention.create(name, channels, size=(size[0], size[1]), **knobs)]
     if theirs:
-        modules.append(theirs(channels))
+        modules.append(theirs(channels, **knobs))
     return milliseconds(modules, (batch // 8 if name in HEAVY else batch, *shape[1:]), mode, repeats)
 
 
@@ -114,9 +100,9 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     keep_freed_memory()
-    paired = [name for name in options.types if name in PAIRS]
+    paired = [name for name in options.types if name in TIMM]
     results = {mode: compare(paired, mode, options.repeats) for mode in options.modes if paired}
-    time_alone([name for name in options.types if name not in PAIRS], options.modes[0])
+    time_alone([name for name in options.types if name not in TIMM], options.modes[0])
     print(json.dumps(results))
 
 

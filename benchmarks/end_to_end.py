@@ -25,7 +25,11 @@ from nas_attn.study.loading import load_settings
 WIDTHS = CHOICES[0]
 SPACE = {
     "attention": {kind: {knob: [value] for knob, value in KNOBS.get(kind, {}).items()} for kind in TYPES},
-    "where": {"stages": [2, 3], "position": "pre_add", "position_of": dict.fromkeys(stock.REPLACING, "replace")},
+    "where": {
+        "stages": [2, 3],
+        "position": "pre_add",
+        "position_of": {kind: stock.position(kind) for kind in ("sk", "psa")},
+    },
     "backbone": {"width": WIDTHS},
 }
 OURS = SETTINGS | {"space": SPACE, "confirm.seeds": 0, "search.trials": 10_000}
@@ -56,7 +60,7 @@ class Judge:
 
 
 def build(choices: list) -> nn.Module:
-    return stock.resnet("resnet8", ["none", *choices[1:]], channels=1, stem_stride=2, width=choices[0])
+    return stock.resnet("resnet8", ["none", *choices[1:]], 14, channels=1, stem_stride=2, width=choices[0])
 
 
 def our_search(seed: int, seconds: float) -> list[dict]:
@@ -84,7 +88,7 @@ def our_regret(setup: Setup, judge: Judge, runs: list[dict], seconds: float) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=8)
     parser.add_argument("--trials", type=int, default=50, help="of the stock stack")
     options, judge = parser.parse_args(), Judge()
     rows, surplus = [], {"stock": [], "ours": []}

@@ -1,7 +1,7 @@
-"""The baseline of every speed figure: what a competent user writes without nas_attn.
+"""The baseline of every speed figure: what a competent user writes without nas_attn, and then tunes.
 
-Ray Tune with OptunaSearch and reused actors, a DataLoader with torchvision's transforms, float32 and timm's layers.
-The backbones are the package's own plain torch classes, so both sides train the same networks.
+That is autocast where the device has a 16-bit type, channels-last, a fused optimiser, images in the device's memory,
+timm's layers, and Ray Tune with OptunaSearch and reused actors. Both sides train the same backbones.
 """
 
 import math
@@ -17,62 +17,72 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from timm import layers
 from timm.layers.cbam import CbamModule
 from timm.layers.coord_attn import CoordAttn
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
+from torchvision.transforms import v2
 
 from nas_attn import attention
+from nas_attn.attention import ops
 from nas_attn.models.resnet import BACKBONES
+from nas_attn.training.device import mixed_precision
 
-REDUCTIONS = {"se": 4, "cbam": 8, "ca": 8}
-LAYERS: dict[str, Callable[[int], nn.Module]] = {
-    "none": lambda channels: nn.Identity(),
-    "se": lambda channels: layers.SEModule(channels, rd_channels=channels // REDUCTIONS["se"]),
+TIMM: dict[str, Callable[..., nn.Module]] = {
+    "se": lambda c, reduction=16: layers.SEModule(c, rd_channels=max(1, c // reduction)),
     "eca": layers.EcaModule,
-    "cbam": lambda channels: CbamModule(channels, rd_channels=channels // REDUCTIONS["cbam"], mlp_bias=True),
-    "ca": lambda channels: CoordAttn(channels, rd_channels=max(8, channels // REDUCTIONS["ca"]), bias=True),
+    "cbam": lambda c, reduction=16: CbamModule(c, rd_channels=max(1, c // reduction), mlp_bias=True),
+    "ca": lambda c, reduction=32: CoordAttn(c, rd_channels=max(8, c // reduction), bias=True),
+    "gc": lambda c: layers.GlobalContext(c, fuse_add=True, fuse_scale=False, rd_channels=max(2, c // 16)),
+    "ge": lambda c: layers.GatherExcite(c, use_mlp=False),
+    "sk": lambda c: layers.SelectiveKernel(c, groups=math.gcd(32, c), rd_channels=32, split_input=False),
+    "nonlocal": lambda c, subsample: layers.NonLocalAttn(c, rd_channels=c // 2),
 }
+"""timm's layer of the same form and hidden width as the package's, for c channels."""
+KNOBS = {"se": {"reduction": 4}, "cbam": {"reduction": 8}, "ca": {"reduction": 8}, "nonlocal": {"subsample": False}}
+GATES = ["none", "se", "eca", "cbam", "ca"]
 
 
-REPLACING = ("sk", "psa")
-"""timm has no such layers with these formulas, so the stock stack gets the package's own."""
+def position(kind: str) -> str:
+    return "replace" if attention.TYPES[kind].replaces else "pre_add"
 
 
-def spec(kind: str) -> dict:
-    """The package's module of the same hidden width."""
-    return {"type": kind} | ({"reduction": REDUCTIONS[kind]} if kind in REDUCTIONS else {})
+def layer(kind: str, channels: int, side: int) -> nn.Module:
+    """A type that timm lacks is its paper's formula in torch's operations."""
+    if kind in TIMM:
+        return TIMM[kind](channels, **KNOBS.get(kind, {}))
+    ops.is_eager = lambda x: False  # for the whole process, which is the stock stack's own
+    return attention.create(kind, channels, size=(side, side))
 
 
-def resnet(name: str, kinds: Sequence[str], **knobs: object) -> nn.Module:
-    """One type for each stage, before the sum of each of its blocks or in place of their last convolution."""
+def resnet(name: str, kinds: Sequence[str], side: int = 32, **knobs: object) -> nn.Module:
+    """One type for each stage, in every block. `side` is that of the first stage's maps."""
     model = BACKBONES[name](**knobs)
-    for stage, kind in zip(model.stages, kinds, strict=True):
-        for block in stage:
-            if kind in REPLACING:
-                block.conv2 = attention.create(kind, block.bn2.num_features)
+    for number, (stage, kind) in enumerate(zip(model.stages, kinds, strict=True)):
+        for block in stage if kind != "none" else ():
+            module = layer(kind, block.bn2.num_features, math.ceil(side / 2**number))
+            if position(kind) == "replace":
+                block.conv2 = module
             else:
-                block.bn2 = nn.Sequential(block.bn2, LAYERS[kind](block.bn2.num_features))
+                block.bn2 = nn.Sequential(block.bn2, module)
     return model
 
 
-class Arrays(Dataset):
-    """Images in memory, as torchvision's CIFAR and MNIST classes hold them."""
+class Arrays:
+    """N×H×W×C images. With a `shift`, a whole batch is shifted and flipped alike, which costs next to nothing."""
 
     def __init__(self, images: np.ndarray, labels: np.ndarray, shift: int = 0) -> None:
-        self.images, self.labels = np.array(images.squeeze()), labels.tolist()
-        augment = [transforms.RandomCrop(images.shape[1], shift), transforms.RandomHorizontalFlip()] if shift else []
-        normalise = transforms.Normalize(images[:1000].mean() / 255, images[:1000].std() / 255)
-        self.transform = transforms.Compose([*augment, transforms.ToTensor(), normalise])
+        self.images, self.labels, self.shift = np.array(images), np.array(labels), shift
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        return self.transform(Image.fromarray(self.images[index])), self.labels[index]
+    def batches(self, size: int, device: str, epochs: int = 1, shuffle: bool = False) -> Iterator:
+        images = torch.from_numpy(self.images).to(device).permute(0, 3, 1, 2).float()
+        images, labels = (images - images.mean()) / images.std(), torch.from_numpy(self.labels).to(device)
+        augment = v2.Compose([v2.RandomCrop(images.shape[2:], self.shift), v2.RandomHorizontalFlip()])
+        for _ in range(epochs):
+            order = torch.randperm(len(labels))[: len(labels) // size * size] if shuffle else torch.arange(len(labels))
+            for rows in order.to(device).split(size):
+                batch = augment(images[rows]) if self.shift else images[rows]
+                yield batch.contiguous(memory_format=torch.channels_last), labels[rows]
 
 
 @dataclass(frozen=True)
@@ -81,19 +91,16 @@ class Training:
     batch_size: int
     learning_rate: float
     device: str = "cpu"
-    workers: int = 0
-    tuned: bool = False
-    """Autocast and channels-last, for comparison."""
 
-    def steps(self, model: nn.Module, data: Dataset) -> Iterator[None]:
-        on_gpu = self.device == "cuda"
-        torch.backends.cudnn.benchmark = on_gpu
-        layout = torch.channels_last if self.tuned else torch.contiguous_format
-        model.to(self.device, memory_format=layout).train()
-        parallel = {"num_workers": self.workers, "persistent_workers": self.workers > 0, "pin_memory": on_gpu}
-        loader = DataLoader(data, self.batch_size, shuffle=True, drop_last=True, **parallel)
-        optimizer = torch.optim.AdamW(model.parameters(), self.learning_rate, weight_decay=0.05)
-        total = self.epochs * len(loader)
+    def autocast(self) -> torch.autocast:
+        precision = mixed_precision(torch.device(self.device))
+        return torch.autocast(self.device, precision, enabled=precision is not None)
+
+    def steps(self, model: nn.Module, data: Arrays) -> Iterator[None]:
+        torch.backends.cudnn.benchmark = True
+        model.to(self.device, memory_format=torch.channels_last).train()
+        optimizer = torch.optim.AdamW(model.parameters(), self.learning_rate, weight_decay=0.05, fused=True)
+        total = self.epochs * (len(data.labels) // self.batch_size)
         warmup = round(total / 10)
 
         def factor(step: int) -> float:
@@ -101,23 +108,21 @@ class Training:
             return (step + 1) / (warmup + 1) if step < warmup else (1 + math.cos(math.pi * progress)) / 2
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
-        for _ in range(self.epochs):
-            for images, labels in loader:
-                images = images.to(self.device, memory_format=layout, non_blocking=True)
-                with torch.autocast(self.device, torch.bfloat16, enabled=self.tuned):
-                    loss = F.cross_entropy(model(images), labels.to(self.device, non_blocking=True))
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                schedule.step()
-                yield
+        for images, labels in data.batches(self.batch_size, self.device, self.epochs, shuffle=True):
+            with self.autocast():
+                loss = F.cross_entropy(model(images), labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            yield
 
     @torch.no_grad()
-    def accuracy(self, model: nn.Module, data: Dataset) -> float:
+    def accuracy(self, model: nn.Module, data: Arrays) -> float:
         model.eval()
-        batches = DataLoader(data, self.batch_size)
-        right = sum((model(images.to(self.device)).argmax(1).cpu() == labels).sum() for images, labels in batches)
-        return 100 * int(right) / len(data)
+        with self.autocast():
+            batches = data.batches(self.batch_size, self.device)
+            return 100 * int(sum((model(x).argmax(1) == labels).sum() for x, labels in batches)) / len(data.labels)
 
 
 def search(
@@ -127,7 +132,7 @@ def search(
     trials: int,
     seed: int,
     slots: int,
-    choices: Sequence[Sequence] = (list(LAYERS),) * 3,
+    choices: Sequence[Sequence] = (GATES,) * 3,
 ) -> list[dict]:
     """Each run's `kinds`, `accuracy` and the seconds that had `elapsed`, Ray's start included, when it ended."""
     start = time.time()
@@ -143,12 +148,12 @@ def search(
         params = sum(each.numel() for each in model.parameters())
         return {"accuracy": training.accuracy(model, data["val"]), "params": params, "elapsed": time.time() - start}
 
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
-    cpus, gpus = max(training.workers, 1), int(training.device == "cuda")
-    with private_ray(cpus * slots, gpus), tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+    gpus = int(training.device == "cuda")
+    with private_ray(slots, gpus), tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         searcher = OptunaSearch(metric=["accuracy", "params"], mode=["max", "min"], seed=seed)
         results = tune.Tuner(
-            tune.with_resources(tune.with_parameters(objective, data=data), {"cpu": cpus, "gpu": gpus / slots}),
+            tune.with_resources(tune.with_parameters(objective, data=data), {"cpu": 1, "gpu": gpus / slots}),
             param_space={f"choice_{number}": tune.choice(each) for number, each in enumerate(choices)},
             tune_config=tune.TuneConfig(search_alg=searcher, num_samples=trials, reuse_actors=True),
             run_config=tune.RunConfig(storage_path=scratch, verbose=0),
@@ -159,5 +164,5 @@ def search(
 
 def equivalent_space() -> dict:
     """The space of `search`, as a study file gives it."""
-    types = {kind: {knob: [value] for knob, value in spec(kind).items() if knob != "type"} for kind in LAYERS}
+    types = {kind: {knob: [value] for knob, value in KNOBS.get(kind, {}).items()} for kind in GATES}
     return {"attention": types, "where": {"stages": [1, 2, 3], "position": ["pre_add"]}}

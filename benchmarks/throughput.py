@@ -1,29 +1,25 @@
-"""Training images per second, against the stock stack and against that stack with autocast and channels-last.
+"""The time of a training step, against the tuned stock stack's. The last line printed is JSON.
+
+backbones   the plain networks
+types       ResNet-20 with each type of attention in every block
+replacing   the quickstart's network with a module for each block's last convolution, against our own plain network
 
 The sides take turns, each in a process of its own. On the CPU that is one thread, as in a trial, and CPU time counts.
-`--without-bf16` confines every library to AVX2, as on a CPU without bf16. The last line printed is JSON.
 """
 
 import argparse
 import json
 import multiprocessing
-import os
 import statistics
-import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.connection import Connection
-from pathlib import Path
-
-if "--without-bf16" in sys.argv:
-    os.environ |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 import stock
 import torch
-from torchvision import datasets, transforms
 
 import nas_attn
 from nas_attn.data.settings import DataSettings
@@ -33,11 +29,10 @@ from nas_attn.space.architecture import Architecture
 from nas_attn.study.loading import load_settings
 from nas_attn.tasks.classification.readers.prepare import prepare
 
-CASES = {f"resnet20 {kind}": ("resnet20", kind) for kind in ("none", "se", "ca", "cbam")}
-CASES |= {name: (name, "none") for name in ("cifar_mobilenet_v2", "upanet16")}
-PRETRAINED = "timm:resnet18.a1_in1k"
 SAMPLE = {"source": "fashion-mnist-sample", "image_size": 32, "channels": 3}
-ENDLESS, WARM_UP_ROUNDS = 10_000, 2
+ENDLESS, WARM_UP_ROUNDS, BATCH_SIZE = 10_000, 2, 128
+PAIRWISE = ("nonlocal", "danet", "rga")
+"""Their tables of pairs would take gigabytes in the first stage, so they leave it plain."""
 
 
 @dataclass(frozen=True)
@@ -45,91 +40,95 @@ class Case:
     name: str
     kind: str = "none"
     device: str = "cpu"
-    photographs: Path | None = None
-    precision: str = "auto"
-
-    @property
-    def batch_size(self) -> int:
-        return 16 if self.photographs else 128
 
     @property
     def steps_per_turn(self) -> int:
-        return 60 if self.device == "cuda" else 1
+        return 40 if self.device == "cuda" else 1
+
+    @property
+    def kinds(self) -> list[str]:
+        return ["none" if self.kind in PAIRWISE else self.kind, self.kind, self.kind]
 
     def ours(self) -> Iterator:
-        training = {"epochs": ENDLESS, "batch_size": self.batch_size, "precision": self.precision, "compile": False}
-        study = {
-            "model": {"name": self.name, "pretrained": bool(self.photographs)},
-            "data": self.photographs or SAMPLE,
-            "space": {"attention": ["none"]},
-            "training": training | {"augment": {"flip": True}, "keep_statistics": False},
+        training = {"epochs": ENDLESS, "batch_size": BATCH_SIZE, "compile": False, "augment": {"flip": True}}
+        study = {"model": self.name, "data": SAMPLE, "space": {"attention": ["none"]}, "training": training}
+        settings = load_settings(
+            *(("quickstart", {"training.epochs": ENDLESS}) if self.name == "quickstart" else [study])
+        )
+        attention = {
+            f"stage{number}.block*.{stock.position(kind)}": {"type": kind} | stock.KNOBS.get(kind, {})
+            for number, kind in enumerate(self.kinds, 1)
+            if kind != "none"
         }
-        with set_up(load_settings(study), study, progress=False) as setup:
-            attention = {"stage*.block*.pre_add": stock.spec(self.kind)} if self.kind != "none" else {}
+        with set_up(settings, study, progress=False) as setup:
             return setup.worker(self.device).trainer(Job(0, Architecture.of({}, attention), seed=0)).run()
 
-    def theirs(self, tuned: bool) -> Iterator:
-        if self.photographs:
-            steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-            transform = transforms.Compose([*steps, transforms.Normalize(0.45, 0.225)])
-            data = datasets.ImageFolder(self.photographs, transform)
-            model = nas_attn.models.create(self.name, len(data.classes), pretrained=True)
-        else:
-            split = prepare(DataSettings(**SAMPLE), progress=False).splits["train"]
-            data = stock.Arrays(split.images, split.labels, shift=4)
-            model = (
-                stock.resnet(self.name, [self.kind] * 3)
-                if self.name == "resnet20"
-                else nas_attn.models.create(self.name)
-            )
-        workers = min(os.cpu_count(), 8) if self.device == "cuda" else 0
-        return stock.Training(ENDLESS, self.batch_size, 1e-4, self.device, workers, tuned).steps(model, data)
+    def theirs(self) -> Iterator:
+        split = prepare(DataSettings(**SAMPLE), progress=False).splits["train"]
+        model = stock.resnet(self.name, self.kinds) if self.name == "resnet20" else nas_attn.models.create(self.name)
+        data = stock.Arrays(split.images, split.labels, shift=4)
+        return stock.Training(ENDLESS, BATCH_SIZE, 1e-4, self.device).steps(model, data)
 
 
-def take_turns(case: Case, side: str, pipe: Connection) -> None:
+def take_turns(pipe: Connection) -> None:
     torch.set_num_threads(1)
-    multiprocessing.set_start_method("fork", force=True)  # for a DataLoader's workers, as in an ordinary script
-    training = case.ours() if side == "ours" else case.theirs(tuned=side == "tuned")
-    clock = time.perf_counter if case.device == "cuda" else time.process_time
-    while pipe.recv():
+    while message := pipe.recv():
+        if message != "turn":
+            case, side = message
+            training = getattr(case, side)()
+        clock = time.perf_counter if case.device == "cuda" else time.process_time
         start = clock()
         list(islice(training, case.steps_per_turn))
         torch.get_device_module(case.device).synchronize()
         pipe.send(clock() - start)
 
 
-def compare(case: Case, rounds: int) -> dict:
-    context, pipes, seconds = multiprocessing.get_context("spawn"), {}, defaultdict(list)
-    for side in ["ours", "stock"] + ["tuned"] * (case.precision == "auto"):
-        pipes[side], their_end = context.Pipe()
-        context.Process(target=take_turns, args=(case, side, their_end)).start()
-        their_end.close()
-    for _ in range(WARM_UP_ROUNDS + rounds):
-        for side, pipe in pipes.items():
-            pipe.send(True)
-            seconds[side].append(pipe.recv())
-    for pipe in pipes.values():
-        pipe.send(False)
-    medians = {side: statistics.median(each[WARM_UP_ROUNDS:]) for side, each in seconds.items()}
-    ours = medians.pop("ours")
-    figures = {"images_per_second": round(case.steps_per_turn * case.batch_size / ours)}
-    return figures | {f"over_{side}": round(each / ours, 2) for side, each in medians.items()}
+@contextmanager
+def two_processes() -> Iterator[list[Connection]]:
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for _ in range(2):
+        near, far = context.Pipe()
+        context.Process(target=take_turns, args=(far,), daemon=True).start()
+        far.close()
+        pipes.append(near)
+    yield pipes
+    for pipe in pipes:
+        pipe.send(None)
+
+
+def compare(pipes: list[Connection], ours: Case, other: tuple[Case, str], rounds: int) -> dict[str, float]:
+    """Our images per second, and the other side's median time over ours."""
+    seconds: list[list[float]] = [[], []]
+    for messages in [[(ours, "ours"), other]] + [["turn"] * 2] * (WARM_UP_ROUNDS - 1 + rounds):
+        for pipe, message, taken in zip(pipes, messages, seconds, strict=True):
+            pipe.send(message)
+            taken.append(pipe.recv())
+    mine, theirs = (statistics.median(each[WARM_UP_ROUNDS:]) for each in seconds)
+    return {"images_per_second": round(ours.steps_per_turn * BATCH_SIZE / mine), "speed": round(theirs / mine, 2)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photographs", type=Path, help="a folder of classes, for a pretrained ResNet-18")
-    parser.add_argument("--without-bf16", action="store_true")
-    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
-    options = parser.parse_args()
-    precision, results = "float32" if options.without_bf16 else "auto", {}
-    cases = {label: (*CASES[label], None) for label in options.cases}
-    if options.photographs:
-        cases["pretrained resnet18"] = (PRETRAINED, "none", options.photographs)
-    for label, (name, kind, photographs) in cases.items():
-        results[label] = compare(Case(name, kind, "cpu", photographs, precision), 15 if name == "resnet20" else 5)
-        print(f"{label:22}", results[label], flush=True)
-    print(json.dumps(results))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parts = {
+        "backbones": {name: Case(name, "none", device) for name in ("resnet20", "cifar_mobilenet_v2", "upanet16")},
+        "types": {kind: Case("resnet20", kind, device) for kind in list(nas_attn.attention.TYPES)[1:]},
+        "replacing": {kind: Case("quickstart", kind, device) for kind in ("sk", "psa", "ma", "m3att")},
+    }
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--only", nargs="+", help="some of the backbones and types")
+    options, results = parser.parse_args(), {}
+    for part in options.parts:
+        results[part] = found = {}
+        with two_processes() as pipes:
+            for label, case in parts[part].items():
+                if options.only is None or label in options.only:
+                    other = (Case("quickstart", "none", device), "ours") if part == "replacing" else (case, "theirs")
+                    found[label] = compare(pipes, case, other, 25 if part == "replacing" else 3)
+                    print(f"{part:10} {label:20}", found[label], flush=True)
+        if found:
+            found["geometric_mean"] = round(statistics.geometric_mean(each["speed"] for each in found.values()), 2)
+    print(json.dumps({"device": device} | results))
 
 
 if __name__ == "__main__":

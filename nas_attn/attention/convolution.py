@@ -78,13 +78,19 @@ def thin_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
 @fast_path(thin_conv2d, when=on_cpu)
 def _thin_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
     """An equal convolution with more channels per group."""
-    _, per_group, kernel, _ = conv.weight.shape
+    (outputs, per_group, kernel, _), (batch, _, height, width) = conv.weight.shape, x.shape
+    keeps_size, is_dilated = conv.stride == (1, 1), conv.dilation[0] > 1
+    if keeps_size and (kernel > 3 or is_dilated or 1 < per_group < x.shape[1]):
+        # The matrix must be small in itself, and no more work to fill than a few passes over the maps.
+        pixels = height * width
+        if pixels <= 49 and per_group * pixels <= 400 and outputs // conv.groups * pixels <= 4 * batch:
+            return with_pixels_as_channels(x, conv)
     # Folding multiplies the arithmetic by width / kernel; this is about where it stops paying.
-    if kernel > 3 and per_group * x.shape[3] <= 1.6 * kernel**2 and conv.stride == conv.dilation == (1, 1):
+    if keeps_size and not is_dilated and kernel > 3 and per_group * width <= 2.3 * kernel**2:
         return with_columns_as_channels(x, conv)
     x = x.contiguous(memory_format=torch.channels_last)
     weight, groups = merge_groups(conv.weight, conv.groups, x)
-    if conv.dilation[0] > 1 and conv.stride == (1, 1) and x.dtype == torch.bfloat16 and torch.is_grad_enabled():
+    if keeps_size and is_dilated and (groups > 1 or x.dtype == torch.bfloat16) and torch.is_grad_enabled():
         return on_sublattices(x, weight, conv.bias, conv.dilation[0], groups)
     return guarded_conv2d(x, weight, conv.bias, conv.stride, conv.padding, conv.dilation, groups)
 
@@ -103,18 +109,33 @@ def on_sublattices(x: Tensor, weight: Tensor, bias: Tensor | None, step: int, gr
     return y.reshape(batch, rows * step, columns * step, -1)[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
+def band(length: int, conv: nn.Conv2d) -> Tensor:
+    """Along one axis, [tap, output position, input position] is 1 where that tap joins the two."""
+    places, offsets = torch.arange(length), torch.arange(conv.kernel_size[0]) * conv.dilation[0] - int(conv.padding[0])
+    return (places - places[:, None] == offsets[:, None, None]).to(conv.weight.dtype)
+
+
+def with_pixels_as_channels(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """On a small map, each group is one matrix product."""
+    (batch, _, height, width), groups = x.shape, conv.groups
+    joins = torch.kron(band(height, conv), band(width, conv))
+    matrix = (conv.weight.flatten(2) @ joins.flatten(1)).unflatten(2, joins.shape[1:]).unflatten(0, (groups, -1))
+    matrix = matrix.permute(0, 2, 4, 1, 3).flatten(3).flatten(1, 2)
+    y = dense(x).view(batch, groups, -1).transpose(0, 1) @ matrix
+    y = dense(dense(y.transpose(0, 1)).view(batch, -1, height, width).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+    return y if conv.bias is None else y + conv.bias[:, None, None].to(y.dtype)
+
+
 def with_columns_as_channels(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """The batch takes the columns' place, since the kernels are unrolled along that axis."""
     outputs, _, kernel, _ = conv.weight.shape
     batch, _, height, width = x.shape
-    columns = torch.arange(width)
-    # band[tap, output column, input column] is 1 where that tap joins the two.
-    band = columns - columns[:, None] + kernel // 2 == torch.arange(kernel)[:, None, None]
-    weight = (conv.weight @ band.flatten(1).to(conv.weight.dtype)).unflatten(3, (width, width))
+    weight = (conv.weight @ band(width, conv).flatten(1)).unflatten(3, (width, width))
     weight = weight.permute(0, 3, 2, 1, 4).reshape(outputs * width, kernel, 1, -1).permute(0, 3, 1, 2)
     bias = None if conv.bias is None else conv.bias.repeat_interleave(width)
-    rows = x.transpose(1, 2).reshape(batch, height, 1, -1).permute(0, 3, 1, 2)
+    rows = dense(x.permute(2, 0, 1, 3)).view(1, height, batch, -1).permute(0, 3, 1, 2)
     y = guarded_conv2d(rows, weight, bias, (1, 1), (kernel // 2, 0), (1, 1), conv.groups)
-    return dense(y.permute(0, 2, 3, 1)).view(batch, height, outputs, width).transpose(1, 2)
+    return dense(y.permute(0, 2, 3, 1)).view(height, batch, outputs, width).permute(1, 2, 0, 3)
 
 
 def shared_conv3x3(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:

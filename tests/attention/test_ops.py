@@ -120,28 +120,30 @@ def test_thin_convolution(x, outputs, kernel, stride_and_dilation, groups, bias)
     st.sampled_from(
         [(3, 1, 1), (3, 1, 2), (3, 1, 4), (3, 2, 1), (3, 2, 2), (5, 1, 1), (7, 1, 1), (9, 1, 1), (9, 2, 1)]
     ),
-    st.sampled_from([(5, 1), (2, 2), (4, 4), (7, 14), (14, 32), (6, 56)]),
+    st.sampled_from([(5, 1), (2, 2), (4, 4), (7, 6), (7, 14), (9, 32), (3, 56)]),
     st.booleans(),
+    st.sampled_from([1, 3, 16]),
+    st.sampled_from([torch.bfloat16, torch.float32]),
 )
-@example((16, 16, 16), (3, 1, 2), (14, 32), False)
-@example((20, 5, 1), (3, 1, 3), (16, 112), False)
-@example((40, 40, 1), (5, 2, 1), (1, 1), False)
-@example((128, 1, 1), (9, 1, 1), (2, 2), False)
-@example((8, 16, 1), (1, 2, 1), (6, 14), False)
-@example((24, 24, 8), (3, 1, 2), (6, 56), True)
-def test_thin_convolution_has_sound_gradients_in_bf16(widths, window, size, bias):
+@example((16, 16, 16), (3, 1, 2), (14, 32), False, 3, torch.bfloat16)
+@example((20, 5, 1), (3, 1, 3), (16, 112), False, 3, torch.bfloat16)
+@example((40, 40, 1), (5, 2, 1), (1, 1), False, 3, torch.bfloat16)
+@example((128, 1, 1), (9, 1, 1), (2, 2), False, 3, torch.bfloat16)
+@example((8, 16, 1), (1, 2, 1), (6, 14), False, 3, torch.bfloat16)
+@example((24, 24, 8), (3, 1, 2), (6, 56), True, 3, torch.bfloat16)
+def test_thin_convolution_has_sound_gradients_in_the_types_that_train(widths, window, size, bias, batch, dtype):
     (inputs, outputs, groups), (kernel, stride, dilation) = widths, window
     conv = ThinConv2d(inputs, outputs, kernel, stride, groups, dilation, bias).to(memory_format=torch.channels_last)
-    x = torch.randn(3, inputs, *size).contiguous(memory_format=torch.channels_last).requires_grad_()
+    x = torch.randn(batch, inputs, *size).contiguous(memory_format=torch.channels_last).requires_grad_()
     expected = nn.Conv2d.forward(conv, x)
-    with torch.autocast("cpu", torch.bfloat16):
-        y = conv(x.bfloat16())
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        y = conv(x.to(dtype))
     gradient = torch.randn_like(y)
     ours, exact = (
         [each, *torch.autograd.grad(each, [x, conv.weight], gradient.to(each.dtype))] for each in (y, expected)
     )
-    assert y.dtype == torch.bfloat16
-    assert all((a - b).norm() < 0.03 * b.norm() for a, b in zip(ours, exact, strict=True))
+    assert y.dtype == dtype
+    assert all((a - b).norm() < (0.03 if dtype == torch.bfloat16 else 1e-4) * b.norm() for a, b in zip(ours, exact, strict=True))
 
 
 def test_means_do_not_overflow_in_float16():

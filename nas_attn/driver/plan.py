@@ -104,8 +104,8 @@ def _runs(setup: Setup) -> Iterator[str]:
     settings, recipe = setup.settings, setup.settings.training
     trials, confirming = settings.search.most_trials, most_confirmation_runs(settings)
     references = len(baselines(setup.space, trials))
-    searching = "as many trials as time allows" if trials is None else f"{trials} trials"
-    yield f"{references} baselines, {searching}, and up to about {confirming} runs to confirm"
+    searching = "as many trials as time allows" if trials is None else f"{trials} trial{'s' * (trials != 1)}"
+    yield f"{references} baseline{'s' * (references != 1)}, {searching}, and up to about {confirming} runs to confirm"
     if recipe.function:
         yield "Their time depends on training.function."
         return

@@ -29,8 +29,9 @@ lint: $(VENV)/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# PHOTOGRAPHS=folder adds a pretrained ResNet-18 on a folder of classes.
 bench: $(VENV)/.development
-	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/throughput.py $(if $(PHOTOGRAPHS),--photographs "$(PHOTOGRAPHS)")
 	$(BIN)/python benchmarks/attention_speed.py
 	$(BIN)/python benchmarks/end_to_end.py
 	$(BIN)/python benchmarks/cluster.py --parts start slots

@@ -11,6 +11,7 @@ from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
 from nas_attn.attention.convolution import guarded_conv2d
+from nas_attn.training.wide import is_wide, on_patches
 
 
 def guard(device: torch.device, built_in: bool) -> AbstractContextManager[Any]:
@@ -62,4 +63,7 @@ def _convolve(
     if isinstance(padding, str):
         reach = [step * (side - 1) * (padding == "same") for step, side in zip(dilation, weight.shape[2:], strict=True)]
         input, padding = F.pad(input, (0, reach[1] % 2, 0, reach[0] % 2)), (reach[0] // 2, reach[1] // 2)
-    return guarded_conv2d(input, weight, bias, _pair(stride), _pair(padding), dilation, groups)
+    stride, padding = _pair(stride), _pair(padding)
+    if groups == max(dilation) == 1 and is_wide(input, weight, stride):
+        return on_patches(input, weight, bias, stride, padding)
+    return guarded_conv2d(input, weight, bias, stride, padding, dilation, groups)

@@ -16,7 +16,7 @@ from nas_attn.training.feed import Data
 from nas_attn.training.frozen import FrozenFront, cache_front
 from nas_attn.training.graph import GraphedStep
 from nas_attn.training.guards import guard
-from nas_attn.training.optimizer import make_optimizer, rate_factor
+from nas_attn.training.optimizer import make_optimizer, rate_factor, stepping
 from nas_attn.training.recipe import OPTIMIZERS, Part, Recipe
 from nas_attn.training.scoring import Supervision, evaluate
 from nas_attn.training.statistics import batch_norms, recounting, stale_batch_norms
@@ -65,6 +65,7 @@ class Trainer:
         self.step = 0
         self._is_fused = recipe.optimizer in OPTIMIZERS and "the fused optimiser" not in without
         self.optimizer = make_optimizer(model, set(new).difference(fitted), recipe, self.steps, self._is_fused)
+        self._stepping = stepping(model)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.curve: list[tuple[float, float | None]] = []
         """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
@@ -174,7 +175,8 @@ class Trainer:
             torch._foreach_lerp_(self.averages, self._weights, 1 - decay)
 
     def _descend(self) -> None:
-        self.scaler.step(self.optimizer)
+        with self._stepping:
+            self.scaler.step(self.optimizer)
         self.scaler.update()
         if self.accumulate > 1:
             self.optimizer.zero_grad(set_to_none=self.graph is None)
@@ -183,7 +185,7 @@ class Trainer:
         loss, score = self.loss_sum.item() / self.steps_per_epoch, None
         self.loss_sum.zero_()
         if math.isfinite(loss) and self.step < self.steps:
-            with self._autocast():
+            with self._autocast(), guard(self.data.device, self._built_in):
                 score = evaluate(self.model, self.task, self.data, "val", self.batch_size, self.curve_images).value
         self.curve.append((loss, score))
 

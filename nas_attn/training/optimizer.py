@@ -1,19 +1,23 @@
 """The optimiser of a run, and its schedule."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.overrides import TorchFunctionMode
 
 from nas_attn import usercode
+from nas_attn.attention.ops import memory_order
 from nas_attn.errors import UserError
 from nas_attn.models.insertion import AttentionSlot
 from nas_attn.training.recipe import OPTIMIZERS, Recipe
 
 _MOST_HASTE = 30
+_LEAST_FOR_VIEWS = 500_000
 
 
 def make_optimizer(
@@ -47,6 +51,27 @@ def make_optimizer(
         return sgd
     kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, betas=(recipe.momentum, 0.999), fused=fused)
+
+
+def stepping(model: nn.Module) -> AbstractContextManager[Any]:
+    """For the optimiser's steps. On a small model, the mode would cost more than it saves."""
+    size = sum(each.numel() for each in model.parameters() if each.is_cpu and not each.is_contiguous())
+    return _AsStored() if size > _LEAST_FOR_VIEWS else nullcontext()
+
+
+class _AsStored(TorchFunctionMode):
+    """The CPU's fused kernels transpose a copy of each channels-last gradient, which they never read."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in (torch._fused_adam_, torch._fused_adamw_, torch._fused_sgd_):
+            args = tuple(list(map(_as_stored, tensors)) for tensors in args)
+        return func(*args, **(kwargs or {}))
+
+
+def _as_stored(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_contiguous() else tensor.permute(memory_order(tensor))
 
 
 def rate_factor(recipe: Recipe, step: int, steps: int) -> float:

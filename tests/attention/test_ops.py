@@ -143,7 +143,10 @@ def test_thin_convolution_has_sound_gradients_in_the_types_that_train(widths, wi
         [each, *torch.autograd.grad(each, [x, conv.weight], gradient.to(each.dtype))] for each in (y, expected)
     )
     assert y.dtype == dtype
-    assert all((a - b).norm() < (0.03 if dtype == torch.bfloat16 else 1e-4) * b.norm() for a, b in zip(ours, exact, strict=True))
+    assert all(
+        (a - b).norm() < (0.03 if dtype == torch.bfloat16 else 1e-4) * b.norm()
+        for a, b in zip(ours, exact, strict=True)
+    )
 
 
 def test_means_do_not_overflow_in_float16():

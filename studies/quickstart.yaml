@@ -24,4 +24,4 @@ objectives: [accuracy, params]
 # The learning rate is the one that suits the plain network best.
 training: {epochs: 4, batch_size: 128, learning_rate: 0.02, augment: false}
 search: {trials: 15, seed: 0}
-confirm: {finalists: 1}
+confirm: {finalists: 2}

@@ -10,7 +10,7 @@ from nas_attn.study.records import Finalist, History, Look, RoundRecord, Run
 
 SAME_COST_WITHIN = 0.05
 """Costs that differ by less than this share count as the same."""
-LEAST_CHANCE = 0.1
+LEAST_CHANCE = 0.15
 """A claim is given up once it is less likely than this to be shown with all the seeds."""
 
 

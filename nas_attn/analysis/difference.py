@@ -10,8 +10,8 @@ from scipy.special import ndtri, stdtr, stdtrit
 from nas_attn.study.records import DataSummary, Look, Outcome
 
 MOST_SEEDS = 1000
-MOST_LOOKS, _FIRST_LOOK = 5, 3
-_LAST_SHARE = 0.58
+MOST_LOOKS, _FIRST_LOOK = 9, 3
+_LAST_SHARE = 0.55
 """Looks share their seeds, so their shares may add up to more than 1. A test simulates the rate that they spend."""
 _EVIDENCE = ("complete", "diverged")
 POWER = 0.8
@@ -133,7 +133,7 @@ def smallest_effect(images: int, comparisons: int) -> float:
 
 
 def looks_up_to(most: int, step: int, folds: int = 1) -> list[Look]:
-    """Up to `MOST_LOOKS` looks, at least `step` seeds apart and after whole turns of the folds.
+    """Up to `MOST_LOOKS` looks, on average at least `step` seeds apart, and after whole turns of the folds.
 
     Early ones are strict, so that the last loses little power.
     """
@@ -141,5 +141,5 @@ def looks_up_to(most: int, step: int, folds: int = 1) -> list[Look]:
     count = min(max(most - first, 0) // max(step, folds) + 1, MOST_LOOKS)
     if count == 1:
         return [Look(most)]
-    counts = sorted({min(math.ceil(round(seeds) / folds) * folds, most) for seeds in np.linspace(first, most, count)})
+    counts = sorted({min(math.ceil(round(seeds) / folds) * folds, most) for seeds in np.geomspace(first, most, count)})
     return [Look(seeds, round(_LAST_SHARE * (seeds / most) ** 3, 6)) for seeds in counts]

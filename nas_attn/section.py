@@ -76,3 +76,9 @@ def explain(error: ValidationError) -> str:
             message = f"{str(problem['input'])[:60]!r} {wanted.removeprefix('Input ')}"
         problems.setdefault(".".join(keys), []).append(message)
     return "\n".join(f"{key}{': ' * bool(key)}{', or '.join(messages)}" for key, messages in problems.items())
+
+
+def as_multiple(value: Any) -> float | None:
+    """The number in a text like `1.1x`, which means that many times the model as given."""
+    found = re.fullmatch(r"\s*(\d{1,9}\.?\d{0,9}|\.\d{1,9})\s*[xX×]\s*", value) if isinstance(value, str) else None
+    return float(found[1]) if found else None

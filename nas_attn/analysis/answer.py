@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from nas_attn.analysis.confirmation import finished_rounds
+from nas_attn.analysis.confirmation import Round, finished_rounds
 from nas_attn.analysis.recommendation import Recommendation, against_model, against_rival
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import amount, interval, metric_name, one_line
@@ -32,6 +32,12 @@ def answer(study: Study) -> tuple[str, list[str]]:
         errors = [f"The first failure: {run.error}" for run in study.history.runs.values() if run.error]
         headline, sentences = "No run has completed.", _incomplete_runs(study) + errors[:1]
     return one_line(headline), [one_line(sentence) for sentence in sentences]
+
+
+def comparisons(study: Study, finalist: str) -> list[str]:
+    """How a finalist did on fresh seeds, in the answer's words."""
+    told = _Answer(study, Recommendation(finalist, conclusive=False))
+    return list(told.comparisons(told.pick, "It"))
 
 
 class _Answer:
@@ -94,11 +100,11 @@ class _Answer:
         yield self._choice()
         yield self._figures()
         if self.recommendation.win:
-            yield from self._comparisons(self.pick, "It")
+            yield from self.comparisons(self.pick, "It")
             yield from self._gates()
         elif len(self.finalists):
             witness = (self.winners if len(self.winners) else self.finalists).iloc[0]
-            yield from self._comparisons(witness, f"The best finalist, {self._name(witness)},")
+            yield from self.comparisons(witness, f"The best finalist, {self._name(witness)},")
         if off := len(self.switched_off):
             yield (
                 f"In {off} of {counted(len(self.finalists), 'finalist')} the modules stayed switched off: they changed "
@@ -133,7 +139,7 @@ class _Answer:
         figures = f"{' and '.join(scores)}, with {', '.join(costs[:-1])} and {costs[-1]}"
         return f"{basis} {metric_name(self.study)} is {figures}."
 
-    def _comparisons(self, row: Any, subject: str) -> Iterator[str]:
+    def comparisons(self, row: Any, subject: str) -> Iterator[str]:
         rival = self._rival(row)
         references = {rival: ("rival_gain", self._rival_name(row))}
         references.setdefault(self.given, ("model_gain", "the model as given"))
@@ -148,7 +154,7 @@ class _Answer:
         folds = self.history.study.data.folds
         where = f"{folds} folds of the images outside validation" if folds > 1 else "the test split"
         yield f"{subject} was retrained on {row['seeds']} fresh seeds. On {where} it scores {scores}."
-        last = [each for each in self.rounds if row["id"] in each.ends][-1]
+        last = self._round(row["id"])
         pairs: Any = zip(*(last.runs(name, last.ends[row["id"]]) for name in (row["id"], rival)), strict=True)
         if lost := sum(run.status == "diverged" and other.status == "complete" for run, other in pairs if other):
             yield f"That counts {counted(lost, 'run')} that diverged as 0."
@@ -183,7 +189,8 @@ class _Answer:
         if len(self.winners) and self.winners["feasible"].any():
             return f"if the saving is worth the loss, export it with --pick {self.winners['id'].iloc[0]}."
         undecided = finalists[finalists["rival_gain_high"] > self.history.rounds[-1].tolerance]
-        for needed, outcome in ((finalists["seeds_to_win"], "show a win"), (undecided["seeds_needed"], "decide it")):
+        to_decide = pd.Series([self._round(name).seeds_to_decide(name) for name in undecided["id"]], dtype="Int64")
+        for needed, outcome in ((finalists["seeds_to_win"], "show a win"), (to_decide, "decide it")):
             if (needed <= _SEEDS_WORTH_TRYING).any():
                 return (
                     f"more seeds. If the differences stay as they are, about {needed.min()} would {outcome}: "
@@ -195,6 +202,9 @@ class _Answer:
         if finalists["rival_gain"].isna().all():
             return "find out why the plain backbone's runs failed; `nas-attn results --runs` gives the causes."
         return "a wider space, with other types, positions or widths. The networks not confirmed were not judged."
+
+    def _round(self, finalist: str) -> Round:
+        return [each for each in self.rounds if finalist in each.ends][-1]
 
     def _rival(self, row: Any) -> str:
         return row["equal_cost_id"] if pd.notna(row["equal_cost_id"]) else self.given

@@ -77,6 +77,7 @@ class Round:
     def __init__(self, record: RoundRecord, history: History, runs: Mapping[tuple[str, int], Run]) -> None:
         self.record, self._history, self._runs = record, history, runs
         self.alpha = error_rate(record.number, record.comparisons)
+        self._next_alpha = error_rate(record.number + 1, record.comparisons)
         self.looks = record.looks or [Look(len(record.seeds))]
         self.members = members(record.finalists)
 
@@ -118,10 +119,10 @@ class Round:
     def findings(self, finalist: Finalist) -> dict[str, Any]:
         """The columns of the results table that compare a finalist with its references, on the test split."""
         name, look, tolerance = finalist.id, self.ends[finalist.id], self.record.tolerance
-        standing, later = self.standing(finalist, look), error_rate(self.record.number + 1, self.record.comparisons)
+        standing = self.standing(finalist, look)
         found: dict[str, Any] = {
             "win": standing.win,
-            "seeds_to_win": None if standing.win else standing.seeds_to_win(later),
+            "seeds_to_win": None if standing.win else standing.seeds_to_win(self._next_alpha),
         }
         if finalist.plain != name:
             found |= {"verdict": "inconclusive", "equal_cost_id": finalist.equal_cost}
@@ -134,8 +135,14 @@ class Round:
                 if column in ("gain", "model_gain"):
                     found[column.replace("gain", "verdict")] = verdict
                 if column == "gain" and verdict == "inconclusive":
-                    found["seeds_needed"] = gain.seeds_to_decide(later, tolerance)
+                    found["seeds_needed"] = gain.seeds_to_decide(self._next_alpha, tolerance)
         return found
+
+    def seeds_to_decide(self, name: str) -> int | None:
+        """The seeds that would settle a finalist against its rival, if the difference stayed as it is."""
+        finalist = next(each for each in self.record.finalists if each.id == name)
+        claim = self.standing(finalist, self.ends[name]).beats_rival
+        return claim.gain.seeds_to_decide(self._next_alpha, self.record.tolerance) if claim else None
 
     @cached_property
     def _course(self) -> tuple[dict[str, Look], list[tuple[str, int]]]:

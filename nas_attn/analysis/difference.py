@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
@@ -121,6 +122,11 @@ def _overlap(gains: np.ndarray, folds: np.ndarray, count: int) -> float:
     """Nadeau and Bengio's allowance for overlapping training sets: the folds' variance × test size / training size."""
     means = [gains[folds == fold].mean() for fold in set(folds)]
     return float(np.var(means, ddof=1)) / (count - 1) if len(means) > 1 else 0.0
+
+
+def margin_of_mean(deviation: Any, runs: Any) -> Any:
+    """Half the width of Student's 95% interval, for numbers or columns."""
+    return stdtrit(np.maximum(runs - 1, 1), 0.975) * deviation / np.sqrt(runs)
 
 
 def typical_image_variance(images: int) -> float:

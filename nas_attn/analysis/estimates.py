@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 from scipy.stats import linregress, spearmanr
 
+from nas_attn.analysis.difference import margin_of_mean
 from nas_attn.analysis.effects import effects
 from nas_attn.analysis.surrogate import Surrogate
 from nas_attn.space.domain import Domain
@@ -53,7 +54,7 @@ def estimates(domain: Domain, history: History) -> Estimates:
         outside[run.id].append((run.accuracy or 0.0) - float(np.median(luck.get(run.seed, [0.0]))))
     for name, scores in outside.items():
         deviation = stdev(scores) if len(scores) > 1 else model.noise
-        found[name] = fmean(scores), stdtrit(max(len(scores) - 1, 1), 0.975) * deviation / len(scores) ** 0.5
+        found[name] = fmean(scores), margin_of_mean(deviation, len(scores))
 
     # A user's own metric may leave the range of a percentage, and then no limit is known.
     is_percentage = all(0 <= (run.accuracy or 0.0) <= 100 for run in runs)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from nas_attn.analysis.confirmation import finished_rounds
+from nas_attn.analysis.difference import margin_of_mean
 from nas_attn.analysis.pareto import efficiency, pareto_ranks
 from nas_attn.analysis.recommendation import Recommendation, recommend
 from nas_attn.errors import UserError
@@ -162,8 +162,7 @@ def result_table(history: History) -> pd.DataFrame:
 
 def _estimates(history: History, table: pd.DataFrame) -> pd.DataFrame:
     """As recorded. A network that is newer than the record has the mean of its own runs."""
-    recorded, runs = history.estimates, table["runs"].clip(lower=2).astype(float)
-    margin = stdtrit(runs - 1, 0.975) * table["deviation"] / np.sqrt(runs)
+    recorded, margin = history.estimates, margin_of_mean(table["deviation"], table["runs"].astype(float))
     own = pd.concat(
         [table["accuracy"], table["accuracy"] - margin, table["accuracy"] + margin], axis=1, ignore_index=True
     )

@@ -106,6 +106,8 @@ def _runs(setup: Setup) -> Iterator[str]:
     references = len(baselines(setup.space, trials))
     searching = "as many trials as time allows" if trials is None else f"{trials} trial{'s' * (trials != 1)}"
     yield f"{references} baseline{'s' * (references != 1)}, {searching}, and up to about {confirming} runs to confirm"
+    if settings.search.trials is None and trials is not None and settings.cluster.runner == "ray":
+        yield "The number of trials is the default, which grows on a cluster with many slots."
     if recipe.function:
         yield "Their time depends on training.function."
         return

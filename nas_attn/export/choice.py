@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from nas_attn.analysis.answer import answer
+from nas_attn.analysis.answer import answer, comparisons
 from nas_attn.analysis.recommendation import Recommendation
 from nas_attn.analysis.study import Study, on_front
-from nas_attn.analysis.wording import amount, interval
+from nas_attn.analysis.wording import amount
 from nas_attn.errors import UserError, unknown
 from nas_attn.study.records import ArchitectureRecord
 from nas_attn.study.settings import AmountLimit, absolute
@@ -81,7 +81,7 @@ def choose(study: Study, pick: str, limits: Limits) -> list[Choice]:
         remarks = [f"It has the highest {rule} on validation, so that figure is optimistic."]
     if study.history.study.command == "train":
         return [Choice(row, []) for _, row in table.iterrows()]
-    return [Choice(row, remarks + _evidence(row)) for _, row in table.iterrows()]
+    return [Choice(row, remarks + _evidence(study, row)) for _, row in table.iterrows()]
 
 
 def _named(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
@@ -101,14 +101,13 @@ def _recommendation_remark(study: Study, recommendation: Recommendation) -> str:
     return "No network within the limits has shown a win, so this pick is only the safest estimate."
 
 
-def _evidence(row: Any) -> list[str]:
+def _evidence(study: Study, row: Any) -> list[str]:
     remarks = [] if row["feasible"] else ["It breaks the study's constraints."]
     if row["id"] == row["plain_id"]:
         return [*remarks, "This is the plain backbone, with no attention added."]
     if pd.isna(row["verdict"]):
         return [*remarks, "It has no verdict: it was not compared with its plain backbone on fresh seeds."]
-    gain = f", {interval(row)} on the test split over {row['seeds']} seeds" if pd.notna(row["gain"]) else ""
-    return [*remarks, f"Verdict against its plain backbone: {row['verdict']}{gain}."]
+    return [*remarks, *comparisons(study, row["id"]), *["That is not a win."] * pd.isna(row["win"])]
 
 
 def _percent(value: float | str | None) -> float | None:

@@ -4,7 +4,7 @@ import logging
 import site
 import sysconfig
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from nas_attn.data.cache import area
 from nas_attn.data.dataset import Dataset
 from nas_attn.errors import StudyError, UserError
 from nas_attn.models.fitting import load_state
-from nas_attn.runners.interface import Job
+from nas_attn.runners.interface import Checks, Job
 from nas_attn.runners.local import local_device
 from nas_attn.runners.worker import Worker
 from nas_attn.space.architecture import Architecture
@@ -164,6 +164,8 @@ def trained_model(study: Study, architecture_id: str, worker: Worker, progress: 
             return Trained(architecture, model, run, False, run.accuracy, run.test_accuracy)
     run = runs[0]
     job = Job(run.run, architecture, run.seed, run.test_accuracy is not None, train_on=study.history.study.train_on)
+    if worker.kind in study.history.checks:  # without the parts of the fast path that the study left out
+        job = replace(job, checks=Checks((), study.history.checks))
     took = f", which took {duration(run.seconds)}" if run.status == "complete" else ""
     log.warning(
         "No weights were kept for %s. Training it again with the seed of run %s%s.", architecture.id, job.run, took

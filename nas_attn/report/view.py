@@ -5,13 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import yaml
-from scipy.special import stdtrit
 
 from nas_attn.analysis import wording
 from nas_attn.analysis.answer import answer
+from nas_attn.analysis.difference import margin_of_mean
 from nas_attn.analysis.insights import read_insights
 from nas_attn.analysis.landscapes import read_landscapes
 from nas_attn.analysis.pairs import pairs
@@ -199,6 +198,5 @@ def _plotted(results: pd.DataFrame, view: View) -> dict[str, pd.Series]:
     """Each network's height in the plots, and the ends of its 95% interval."""
     if view.has_validation:
         return {"score": results["estimate"], "low": results["estimate_low"], "high": results["estimate_high"]}
-    runs, score = results["runs"].clip(lower=2).astype(float), results["test_accuracy"]
-    margin = stdtrit(runs - 1, 0.975) * results["test_deviation"] / np.sqrt(runs)
+    score, margin = results["test_accuracy"], margin_of_mean(results["test_deviation"], results["runs"].astype(float))
     return {"score": score, "low": score - margin, "high": score + margin}

@@ -1,7 +1,6 @@
 """From a space file and a backbone's sites to the decisions that a search makes."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -11,6 +10,7 @@ from nas_attn.errors import UserError, unknown
 from nas_attn.models.insertion import Spec
 from nas_attn.models.site import Site
 from nas_attn.models.sites import Layout
+from nas_attn.section import as_multiple
 from nas_attn.space.spec import SpaceSpec, Where
 
 MOST_SETTINGS_OF_A_TYPE = 1024
@@ -27,14 +27,13 @@ def backbone_values(space: SpaceSpec, resizable: Mapping[str, Any]) -> dict[str,
     """The knobs' values. One like `0.75x` is relative to `resizable`, and left out if that has no number for it."""
 
     def resolved(knob: str, value: Any) -> Iterator[Any]:
-        factor = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?[xX×]", value) if isinstance(value, str) else None
-        if not factor:
+        if (factor := as_multiple(value)) is None:
             yield value
         elif isinstance(own := resizable.get(knob), float):
-            yield round(float(factor[1]) * own, 6)
+            yield round(factor * own, 6)
         elif type(own) is int:
             # A width of 1 is a multiplier, where a depth of 1 or a width of 32 is a count.
-            yield float(factor[1]) * own if knob == "width" and own < 4 else max(round(float(factor[1]) * own), 1)
+            yield factor * own if knob == "width" and own < 4 else max(round(factor * own), 1)
 
     values = {knob: [each for v in listed for each in resolved(knob, v)] for knob, listed in space.backbone.items()}
     return {knob: each for knob, each in values.items() if each}

@@ -21,7 +21,7 @@ from nas_attn import usercode
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError, unknown
 from nas_attn.models.settings import LatencySettings, ModelSettings
-from nas_attn.section import Section, as_list
+from nas_attn.section import Section, as_list, as_multiple
 from nas_attn.space.spec import SpaceSpec
 from nas_attn.tasks import TASKS
 from nas_attn.training.recipe import Recipe
@@ -56,9 +56,8 @@ def _relative_or(kind: Any) -> Any:
     """Also takes a multiple of the model as given, such as `1.1x`, which stays text."""
 
     def parse(value: Any) -> Any:
-        factor = re.fullmatch(r"\s*(\d{1,9}\.?\d{0,9}|\.\d{1,9})\s*[xX×]\s*", value) if isinstance(value, str) else None
-        if factor and float(factor[1]):
-            return f"{float(factor[1]):.9f}".rstrip("0").rstrip(".") + "x"
+        if factor := as_multiple(value):
+            return f"{factor:.9f}".rstrip("0").rstrip(".") + "x"
         return None if value is None else TypeAdapter(kind).validate_python(value)
 
     return BeforeValidator(parse)

@@ -47,6 +47,12 @@ def test_the_seeds_needed_are_those_of_the_undecided_finalist(study, se, column)
     assert text.endswith(f"--set confirm.seeds={needed}.")
 
 
+def test_the_seeds_needed_are_those_against_the_rival_even_if_the_own_backbone_is_settled(study):
+    study.network("wide", 104_000, backbone={"width": 1.02})
+    text = told(study.confirm("wide", plain=PLAIN, se=[92, 92.1, 91.9, 92], wide=[93.5, 91, 93.5, 92]))[1]
+    assert "would decide it" in text
+
+
 def test_too_few_images_are_named(tmp_path):
     study = MadeUp(tmp_path / "s", test_images=50).network("se", 104_000, "se")
     assert "would not decide it on 50 test images" in told(study.confirm(plain=PLAIN, se=[90.1, 90.2, 90, 90.1]))[1]

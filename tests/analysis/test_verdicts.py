@@ -88,7 +88,11 @@ def test_all_looks_together_spend_no_more_than_the_error_rate(most, alpha):
 
 
 def test_a_wide_cluster_looks_less_often():
-    assert [[look.seeds for look in looks_up_to(12, step)] for step in (1, 6, 12)] == [[3, 4, 5, 6, 7, 8, 10, 12], [6, 12], [12]]
+    assert [[look.seeds for look in looks_up_to(12, step)] for step in (1, 6, 12)] == [
+        [3, 4, 5, 6, 7, 8, 10, 12],
+        [6, 12],
+        [12],
+    ]
 
 
 def test_an_interval_stays_within_what_is_possible():

@@ -18,7 +18,7 @@ from nas_attn.tasks.detection.networks import anchors
 from nas_attn.tasks.detection.networks import detector as detector_module
 from nas_attn.tasks.detection.networks.factory import DetectorFactory
 from nas_attn.tasks.detection.networks.vision import wrap
-from nas_attn.tasks.detection.networks.yolo import YOLOv4
+from nas_attn.tasks.detection.networks.yolov4 import YOLOv4
 
 SMALL = {"width": 0.125, "depth": 0.1}
 SSDLITE = "torchvision:ssdlite320_mobilenet_v3_large"

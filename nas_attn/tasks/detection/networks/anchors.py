@@ -1,24 +1,55 @@
-"""What the maps of YOLO's heads mean: their boxes and their loss.
+"""YOLO's anchor heads, and what their maps mean: their boxes and their loss.
 
 Each anchor of each cell gives (x, y, width, height, objectness, class scores...). As in Scaled-YOLOv4, a centre may
 leave its cell by half a cell, and a side is at most four times its anchor's.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-STRIDES = (8, 16, 32)
+from nas_attn.tasks.detection.networks.parts import OBJECT_PRIOR, STRIDES, Activation, Yolo, unit
+
 ANCHORS_PER_CELL = 3
-_SIZES_AT_416 = ((12, 16), (19, 36), (40, 28), (36, 75), (76, 55), (72, 146), (142, 110), (192, 243), (459, 401))
+COCO_SIZES = ((10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90), (156, 198), (373, 326))
+"""The nine clusters of YOLOv3's paper."""
+_YOLOV4_SIZES = ((12, 16), (19, 36), (40, 28), (36, 75), (76, 55), (72, 146), (142, 110), (192, 243), (459, 401))
 _REACH = 4
 
 
-def anchor_sizes(side: int) -> Tensor:
+class AnchorYolo(Yolo):
+    anchors: Tensor
+
+    def __init__(self, backbone: nn.Module, neck: nn.Module, heads: Sequence[nn.Module], anchors: Tensor) -> None:
+        super().__init__(backbone, neck, heads)
+        self.register_buffer("anchors", anchors, persistent=False)
+
+    def loss(self, outputs: list[Tensor], targets: Tensor) -> Tensor:
+        return anchor_loss(outputs, targets, self.anchors)
+
+    def decode(self, outputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        return decode_maps(outputs, self.anchors)
+
+
+def anchor_layer(channels: int, classes: int) -> nn.Conv2d:
+    layer = nn.Conv2d(channels, ANCHORS_PER_CELL * (5 + classes), 1)
+    assert layer.bias is not None
+    bias = layer.bias.detach().view(ANCHORS_PER_CELL, -1).zero_()
+    bias[:, 4], bias[:, 5:] = OBJECT_PRIOR, -math.log(classes)
+    return layer
+
+
+def widening_head(channels: int, classes: int, activation: Activation) -> nn.Sequential:
+    last = anchor_layer(2 * channels, classes)
+    return nn.Sequential(unit(channels, 2 * channels, 3, activation), last)
+
+
+def anchor_sizes(side: int, sizes: Sequence[tuple[int, int]] = _YOLOV4_SIZES, made_for: int = 416) -> Tensor:
     """Width and height in pixels, by level and anchor, for images whose longer side is `side`."""
-    return torch.tensor(_SIZES_AT_416).view(len(STRIDES), ANCHORS_PER_CELL, 2) * (side / 416)
+    return torch.tensor(sizes).view(len(STRIDES), ANCHORS_PER_CELL, 2) * (side / made_for)
 
 
 def decode_maps(maps: list[Tensor], anchors: Tensor) -> tuple[Tensor, Tensor]:

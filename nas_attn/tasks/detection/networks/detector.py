@@ -1,6 +1,6 @@
 """One interface around every kind of detector, ending in non-maximum suppression with a result of fixed shape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -79,6 +79,17 @@ class ListDetector(Detector):
 def inside(boxes: Tensor, images: Tensor) -> Tensor:
     height, width = images.shape[2:]
     return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height, width, height]))
+
+
+def cell_centres(maps: Sequence[Tensor], strides: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Each cell's centre in pixels (K×2) and its stride (K×1), ordered by map, row and column."""
+    levels = []
+    for x, stride in zip(maps, strides, strict=True):
+        columns, rows = (stride * (torch.arange(x.shape[axis], device=x.device) + 0.5) for axis in (3, 2))
+        across, down = torch.meshgrid(columns, rows, indexing="xy")
+        levels.append(torch.stack([across, down, torch.full_like(down, stride)], 2).flatten(0, 1))
+    cells = torch.cat(levels)
+    return cells[:, :2], cells[:, 2:]
 
 
 def in_float32(outputs: Any) -> Any:

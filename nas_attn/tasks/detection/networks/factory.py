@@ -20,7 +20,10 @@ from nas_attn.models.trace import evaluating
 from nas_attn.tasks.detection.networks.detector import Detector
 from nas_attn.tasks.detection.networks.layout import DetectorLayout, part_of
 from nas_attn.tasks.detection.networks.vision import Prepared, has_adapter, skip_transform, wrap
-from nas_attn.tasks.detection.networks.yolo import YOLOv4, timm_backbone
+from nas_attn.tasks.detection.networks.yolov3 import YOLOv3
+from nas_attn.tasks.detection.networks.yolov4 import YOLOv4, timm_backbone
+from nas_attn.tasks.detection.networks.yolov5 import YOLOv5
+from nas_attn.tasks.detection.networks.yolox import YOLOX
 
 TORCHVISION = [name for name in models.list_models(models.detection) if not name.startswith(("mask", "keypoint"))]
 _CONVENTIONS = (
@@ -31,12 +34,14 @@ _DEEPEST_OWNER = 3
 
 
 class BuiltInDetector(BuiltIn):
-    """Its `backbone` may be timm's, and then has published weights."""
+    """YOLOv4's `backbone` may be timm's, and then has published weights."""
 
-    models: ClassVar = {"yolov4": YOLOv4}
+    models: ClassVar = {"yolov3": YOLOv3, "yolov4": YOLOv4, "yolov5": YOLOv5, "yolox": YOLOX}
     needs_guard = True
 
     def weights(self, arguments: Arguments) -> Mapping[str, Tensor]:
+        if "backbone" not in self.knob_defaults():
+            raise UserError(f"model.pretrained: {self.name} has no published weights; give a checkpoint")
         if not self.packages(arguments):
             raise UserError(
                 "model.pretrained: the built-in backbone has no published weights; add `backbone: "

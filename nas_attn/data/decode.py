@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 FULL_16_BITS = (0, 65535)
 LOW_BYTES = "low bytes"
+LETTERBOX_GREY = 114
 
 
 def load_image(
@@ -27,7 +28,7 @@ def load_image(
 ) -> np.ndarray:
     """The picture as uint8 H×W×C, upright, with transparent parts white.
 
-    `size` is (height, width), `channels` 1 or 3, and `resize` one of crop, stretch and pad.
+    `size` is (height, width), `channels` 1 or 3, and `resize` one of crop, stretch, pad and letterbox.
     `levels` are the values that mean black and white in files of more than 8 bits.
     `crop` is the central fraction of each side that is kept after resizing.
     """
@@ -75,7 +76,8 @@ def preprocess(
     crop: float = 1.0,
 ) -> np.ndarray:
     # JPEG can decode at a fraction of its size, several times faster. Twice the target leaves room to antialias.
-    image.draft(None, (round(2 * max(size) / crop),) * 2)
+    if resize != "letterbox":
+        image.draft(None, (round(2 * max(size) / crop),) * 2)
     ImageOps.exif_transpose(image, in_place=True)
     if LOW_BYTES in image.info:
         ImageOps.exif_transpose(image.info[LOW_BYTES], in_place=True)
@@ -102,7 +104,10 @@ def in_mode(image: Image.Image, mode: str) -> Image.Image:
 
 
 def fit(image: Image.Image, size: tuple[int, int], resize: str, crop: float = 1.0) -> Image.Image:
-    """Bring an image to (height, width): keep its centre (crop), distort it (stretch) or add black bars (pad)."""
+    """Bring an image to (height, width): keep its centre (crop), distort it (stretch) or add black bars (pad).
+
+    A letterbox has grey bars and no antialiasing, which is what Ultralytics' networks are trained on.
+    """
     height, width = size
     if crop < 1:
         larger = fit(image, (round(height / crop), round(width / crop)), resize)
@@ -114,12 +119,16 @@ def fit(image: Image.Image, size: tuple[int, int], resize: str, crop: float = 1.
         return ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
     if resize == "stretch":
         return image.resize((width, height), Image.Resampling.BILINEAR)
-    if resize != "pad":
-        raise ValueError(f"resize must be crop, stretch or pad, not {resize!r}")
+    if resize not in ("pad", "letterbox"):
+        raise ValueError(f"resize must be crop, stretch, pad or letterbox, not {resize!r}")
     # ImageOps.pad fails on a strip so thin that a side rounds to nothing.
     corner, inner = window((image.height, image.width), size, resize)
-    canvas = Image.new(image.mode, (width, height))
-    canvas.paste(image.resize(inner, Image.Resampling.BILINEAR), corner)
+    if resize == "pad":
+        canvas, scaled = Image.new(image.mode, (width, height)), image.resize(inner, Image.Resampling.BILINEAR)
+    else:
+        canvas = Image.new("L", (width, height), LETTERBOX_GREY * (image.mode != "F")).convert(image.mode)
+        scaled = image.transform(inner, Image.Transform.EXTENT, (0, 0, *image.size), Image.Resampling.BILINEAR)
+    canvas.paste(scaled, corner)
     return canvas
 
 
@@ -127,5 +136,5 @@ def window(own: tuple[int, int], size: tuple[int, int], resize: str) -> tuple[tu
     """The (left, top) and (width, height) at which padding or stretching to `size` puts an image of size `own`."""
     height, width = size
     scale = min(width / own[1], height / own[0])
-    inner = (max(1, round(own[1] * scale)), max(1, round(own[0] * scale))) if resize == "pad" else (width, height)
+    inner = (width, height) if resize == "stretch" else (max(1, round(own[1] * scale)), max(1, round(own[0] * scale)))
     return ((width - inner[0]) // 2, (height - inner[1]) // 2), inner

@@ -110,6 +110,7 @@ def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
     else:
         reads = "The network's input from .npy files that each hold one H×W×C array like those it was trained on."
         load = "np.load(path)"
+    more = task.export_code(factory, worker.settings.data, code)
     script = _SCRIPT.format(
         imports=code.imports(),
         constants="\n".join(_assignment(name, value) for name, value in constants.items()),
@@ -119,7 +120,7 @@ def write_script(folder: Path, trained: Trained, worker: Worker) -> None:
         output=output,
         describe=task.describe_code,
         file=", file" * task.describes_with_file,
-        definitions=code.definitions(),
+        definitions="\n\n\n".join(filter(None, [code.definitions(), more])),
     )
     (folder / "model.py").write_text(script, "utf-8")
     code.write(folder)

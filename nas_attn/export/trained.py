@@ -32,7 +32,7 @@ from nas_attn.study.identity import changes, files_named_by, identity, recorded_
 from nas_attn.study.loading import StudySource, load_settings
 from nas_attn.study.records import Outcome, Run, StudyRecord
 from nas_attn.study.settings import Settings
-from nas_attn.tasks import TASKS, named_datasets
+from nas_attn.tasks import TASKS, model_file, named_datasets
 from nas_attn.training.recipe import CODE_KEYS
 from nas_attn.training.scoring import evaluate
 
@@ -89,6 +89,8 @@ def _relocated(recorded: Settings, current: Settings) -> dict[str, Any]:
     ]
     if recorded.data.source not in named_datasets():
         keys.append(("data", "source"))
+    if model_file(recorded.model.name) and model_file(current.model.name):
+        keys.append(("model", "name"))
     for part, key in keys:
         data[part][key] = now[part][key]
     if recorded.plugin_files and current.plugin_files:
@@ -101,6 +103,7 @@ def _loaded_files(settings: Settings) -> list[Path]:
     named = [getattr(getattr(settings, part), key) for part, key in _CODE]
     files = [usercode.split_reference(each)[0] for each in named if usercode.is_file(each)]
     files += [*settings.plugin_files, *filter(None, [settings.model.checkpoint])]
+    files += [each[1] for each in filter(None, [model_file(settings.model.name)])]
     return files + [path.resolve() for path in files_named_by(settings.model.knobs)]
 
 

@@ -31,12 +31,14 @@ from nas_attn.study.identity import versions
 from nas_attn.study.loading import StudySource
 from nas_attn.study.objects import keeping_types
 from nas_attn.study.settings import Candidate
+from nas_attn.tasks import model_file
 from nas_attn.training.checkpoint import pack
 
 _FITS = {
     "crop": "scaled to cover {}, keeping the centre",
     "stretch": "stretched to {}",
     "pad": "scaled to fit {} between black bars",
+    "letterbox": "scaled to fit {} between bars of the grey 114",
 }
 
 _README = """\
@@ -51,7 +53,7 @@ _README = """\
 Each was reloaded and compared with the trained model on {images} validation images, with torch {torch}.
 `architecture.json` feeds `nas-attn train STUDY --architecture architecture.json`.
 
-## Input and output
+{more}## Input and output
 
 The input, `images`, is float32 of shape N × {shape} (channels, height, width), for any N.
 
@@ -189,6 +191,8 @@ def model_name(name: str) -> str:
     """Without the folders of this machine."""
     if usercode.is_object(name):
         return usercode.object_name(name)
+    if named := model_file(name):
+        return named[0] + named[1].name
     if not usercode.is_file(name):
         return name
     file, member = usercode.split_reference(name)
@@ -226,7 +230,8 @@ def write_readme(
         larger = " × ".join(str(round(side / dataset.crop)) for side in dataset.shape[1:])
         reading = (
             f"The picture is turned upright, laid on white, converted to {'grey' if dataset.shape[0] == 1 else 'RGB'} "
-            f"from 0 to 255, and {_FITS[dataset.resize].format(larger)} (bilinear, with antialiasing)."
+            f"from 0 to 255, and {_FITS[dataset.resize].format(larger)} "
+            f"(bilinear, {'without' if dataset.resize == 'letterbox' else 'with'} antialiasing)."
             + " Then its centre is cut out at the input's size."
             * (dataset.crop < 1)
         )
@@ -244,6 +249,7 @@ def write_readme(
         summary="\n".join(f"- {escaped(line)}" for line in lines),
         script=script * (folder / "model.py").exists(),
         files="\n".join(["| File | Load with | Largest difference |", "|---|---|---|", *files]),
+        more=task.export_readme(factory),
         images=min(IMAGES, len(dataset.splits["val"])),
         torch=versions()["torch"],
         shape=" × ".join(map(str, dataset.shape)),

@@ -35,7 +35,7 @@ class Checkpoint:
         try:
             if path.suffix == ".safetensors":
                 return cls(path, {"": load_file(path)}, recorded_facts(path))
-            if groups := dict(_groups(_unpickled(path), "")):
+            if groups := dict(_groups(unpickled(path), "")):
                 return cls(path, groups)
             cause = "it holds no state_dict, and a pickled model is never run"
         except Exception as error:
@@ -119,7 +119,8 @@ def matching(model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tenso
     return {key: tensors[key] for key, each in own.items() if key in tensors and tensors[key].shape == each.shape}
 
 
-def _unpickled(path: Path) -> Any:
+def unpickled(path: Path) -> Any:
+    """The file's tensors and plain data, with a placeholder for any other object."""
     try:
         return torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError:
@@ -128,6 +129,11 @@ def _unpickled(path: Path) -> Any:
             __name__=__name__, Unpickler=_TensorsOnly, load=lambda file, **options: _TensorsOnly(file, **options).load()
         )
         return torch.load(path, "cpu", pickle_module=reader, weights_only=False)
+
+
+def attributes(value: Any) -> Any:
+    """Those that an unpickled object was saved with."""
+    return value.state if isinstance(value, _Placeholder) else vars(value)
 
 
 class _TensorsOnly(pickle.Unpickler):
@@ -148,7 +154,7 @@ class _TensorsOnly(pickle.Unpickler):
 
 
 class _Placeholder(dict[Any, Any]):
-    """Keeps only the items that it is given as a dict."""
+    """Keeps only its state, and the items that it is given as a dict."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -156,7 +162,10 @@ class _Placeholder(dict[Any, Any]):
     def _ignore(self, *args: Any, **kwargs: Any) -> "_Placeholder":
         return _Placeholder()
 
-    __call__ = __setstate__ = append = extend = add = _ignore
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    __call__ = append = extend = add = _ignore
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 

@@ -84,6 +84,10 @@ class Layout:
 
     # A task whose models have more than a backbone overrides these.
 
+    def stages_of(self, site: Site) -> list[int | str]:
+        """The values of `where.stages` that include the site."""
+        return [site.stage]
+
     def _blocks(self, graph: Trace) -> list[Block]:
         return find_blocks(graph)
 

@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 _ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/)"
-_WHOLE_PATH = re.compile(rf"{_ROOT}[^\n]*")
+_WHOLE_PATH = re.compile(rf"(?P<library>[a-z]{{2,}}:(?!//))?{_ROOT}[^\n]*")
 _PATH_IN_TEXT = re.compile(rf"""(['"]){_ROOT}[^'"\n]*\1|(?<![^\s(\[=,:]){_ROOT}(?!/)[^\s'",;)\]]+""")
 _IMAGE_FILE = re.compile(r"""(?<![^\s'"(\[,])[^\s'"(\[,]+\.(?:jpe?g|png|tiff?|bmp|gif|webp|p[bgp]m|dcm)\b""", re.I)
 
@@ -18,8 +18,8 @@ def private(value: Any) -> Any:
         return list(map(private, value))
     if not isinstance(value, str):
         return value
-    if _WHOLE_PATH.fullmatch(value):
-        value = PureWindowsPath(value).name  # which knows both separators
+    if whole := _WHOLE_PATH.fullmatch(value):
+        value = (whole["library"] or "") + PureWindowsPath(value).name  # which knows both separators
     value = _PATH_IN_TEXT.sub(lambda found: PureWindowsPath(found[0].strip("'\"")).name, value)
     return _IMAGE_FILE.sub("an image", value)
 

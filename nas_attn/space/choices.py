@@ -75,19 +75,20 @@ def site_groups(layout: Layout, where: Where) -> dict[str, list[Site]]:
         sites = [site for site in layout.sites if site.position == "stem" or site.position in where.all_positions]
     groups: dict[str, list[Site]] = {}
     for site in sites:
-        if where.stages is None or site.stage in where.stages:
+        if where.stages is None or set(layout.stages_of(site)).intersection(where.stages):
             groups.setdefault(_decision(site, where.per), []).append(site)
     return groups
 
 
 def check_stages(layouts: Sequence[Layout], where: Where) -> None:
-    stages = list(dict.fromkeys(site.stage for layout in layouts for site in layout.sites))
+    stages = list(dict.fromkeys(stage for each in layouts for site in each.sites for stage in each.stages_of(site)))
     # A space that is meant for any detector also serves one without a neck.
     wanted = [stage for stage in where.stages or () if stage != "neck" or stage in stages] or where.stages or []
     for stage in wanted:
         if stage not in stages:
             raise UserError(f"space.where.stages: the model has no stage {stage}; it has {', '.join(map(str, stages))}")
-    covered = {site.stage for layout in layouts for sites in site_groups(layout, where).values() for site in sites}
+    chosen = [(each, site) for each in layouts for sites in site_groups(each, where).values() for site in sites]
+    covered = {stage for layout, site in chosen for stage in layout.stages_of(site)}
     missing = [stage for stage in wanted if stage not in covered]
     if missing or (covered <= {"stem"} and not where.stages and not where.modules and len(stages) > 1):
         sites = [site for layout in layouts for site in layout.sites if not missing or site.stage == missing[0]]

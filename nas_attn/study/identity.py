@@ -16,10 +16,11 @@ from nas_attn.models.settings import knobs_key
 from nas_attn.models.site import Site
 from nas_attn.study.records import History, StudyRecord
 from nas_attn.study.settings import Settings
+from nas_attn.tasks import model_file
 from nas_attn.training.recipe import CODE_KEYS
 
 _CARRIED_OVER = {"task", "model", "data", "objectives", "latency", "training", "search", "confirm"}
-_LIBRARIES = ("nas-attn", "torch", "torchvision", "timm", "numpy", "optuna", "ray", "scikit-learn")
+_LIBRARIES = ("nas-attn", "torch", "torchvision", "timm", "ultralytics", "numpy", "optuna", "ray", "scikit-learn")
 _OTHER_CODE = "code"
 _MUST_MATCH = ("nas-attn", "torch", "torchvision")
 
@@ -31,6 +32,8 @@ def with_files(settings: Settings, replace: Callable[[Path], object]) -> dict[st
         if usercode.is_file(data[section][key]):
             file, name = usercode.split_reference(data[section][key])
             data[section][key] = f"{replace(file)}:{name}"
+    if named := model_file(settings.model.name):
+        data["model"]["name"] = f"{named[0]}{replace(named[1])}"
     if settings.model.checkpoint:
         data["model"]["checkpoint"] = str(replace(settings.model.checkpoint))
     data["plugins"] = [str(each if usercode.is_object(each) else replace(each)) for each in settings.plugins]
@@ -109,7 +112,16 @@ def continued(settings: Settings, recorded: Settings) -> Settings:
     given = settings.model_dump(mode="json", exclude_unset=True)
     if given.get("training", {}).get("augment") == {}:  # `augment: true`
         del kept["training"]["augment"]
+    if "classes" in given["data"]:  # a class that it leaves out is dropped
+        del kept["data"]["classes"]
     return Settings.model_validate(overlaid(kept, given))
+
+
+def with_defaults(settings: Settings, defaults: dict[str, Any]) -> Settings:
+    """`settings`, with these values for the keys that the file leaves out."""
+    if settings.training.freeze:  # which has its own default: no augmentation
+        defaults.get("training", {}).pop("augment", None)
+    return Settings.model_validate(overlaid(defaults, settings.model_dump(mode="json", exclude_unset=True)))
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:

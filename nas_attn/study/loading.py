@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from nas_attn import usercode
 from nas_attn.errors import UserError, unknown
 from nas_attn.section import as_list, explain
-from nas_attn.study.identity import continued
+from nas_attn.study.identity import continued, with_defaults
 from nas_attn.study.objects import is_data, refer_to_objects
 from nas_attn.study.settings import Settings
 from nas_attn.study.yaml_reader import parse, read_mapping, unquote_knobs
-from nas_attn.tasks import named_datasets
+from nas_attn.tasks import library_of, named_datasets
 from nas_attn.training.recipe import CODE_KEYS
 
 StudySource = str | Path | Mapping[str, Any]
@@ -37,15 +37,19 @@ def load_settings(
         raw, name, base = read_mapping(file), file.stem, file.parent
     try:
         raw = _lowered(raw)
-        space = raw.get("space") or (recorded.space.model_dump(mode="json") if recorded else DEFAULT_SPACE)
-        raw = {"name": name} | raw | {"space": space}
+        task, library = library_of(_model_name(raw, overrides or {})) or (None, None)
+        usual = library.space if library else DEFAULT_SPACE
+        space = raw.get("space") or (recorded.space.model_dump(mode="json") if recorded else usual)
+        raw = {"name": name, "task": task} | raw | {"space": space}
         _anchor(raw, base)
         for key, value in (overrides or {}).items():
             _override(raw, key, value)
             _anchor(raw, Path.cwd())
         unquote_knobs(raw)
         settings = Settings.model_validate(raw)
-        return continued(settings, recorded) if recorded else settings
+        if recorded:
+            return continued(settings, recorded)
+        return with_defaults(settings, library.defaults(settings.model)) if library else settings
     except ValidationError as error:
         raise UserError(f"{describe(study)}: {explain(error)}") from error
     except UserError as error:
@@ -64,6 +68,11 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             raise UserError(f"--set {assignment}: write it as key.path=value, for example search.trials=50")
         overrides[key.strip()] = parse(value, f"--set {key}")
     return overrides
+
+
+def _model_name(raw: Mapping[str, Any], overrides: Mapping[str, Any]) -> Any:
+    model = next((each for key, each in overrides.items() if key.lower() in ("model", "model.name")), raw.get("model"))
+    return _lowered(model, ["name"]).get("name") if isinstance(model, Mapping) else model
 
 
 def _copied(content: Any) -> Any:
@@ -105,6 +114,14 @@ def _anchor(raw: dict[str, Any], base: Path) -> None:
         return f"{_absolute(file, base)}:{name}"
 
     def model(text: str) -> str:
+        if library_of(text):
+            prefix, _, member = (part.strip() for part in text.partition(":"))
+            is_file = _absolute(member, base).is_file() or {"/", "\\"}.intersection(member)
+            return f"{prefix.lower()}:{_absolute(member, base) if is_file else member.lower()}"
+        if text.lower().endswith((".yaml", ".yml", ".pt")):
+            raise UserError(
+                f"model.name: write ultralytics:{text} for a model of Ultralytics; other weights go in model.checkpoint"
+            )
         return code_or_name(text) if usercode.is_reference(text) else text.lower()
 
     def source(text: str) -> str:

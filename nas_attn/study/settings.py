@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -194,7 +195,7 @@ class Settings(Section):
             others = "".join(f" It belongs to `task: {name}`." for name in TASKS if metric in TASKS[name].metrics)
             raise UserError(f"training.metric: {unknown(f'{self.task} metric', metric, known)}{others}")
         for key in info.refused_keys:
-            if getattr(self.training, key):
+            if attrgetter(key)(self.training):
                 raise UserError(f"training.{key} does not apply to {self.task}; remove it")
         return self
 

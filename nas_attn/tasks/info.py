@@ -1,12 +1,14 @@
 """What settings and reports know of a task. Unlike the `Task` itself, this loads no torch."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, Field
+
+from nas_attn.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +36,15 @@ class Insight(BaseModel):
 
 
 @dataclass(frozen=True)
+class Library:
+    """One whose models are named by its `prefix` and a name or a file, and bring defaults for a new study."""
+
+    prefix: str
+    space: str
+    defaults: Callable[[ModelSettings], dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class TaskInfo:
     task: str
     """Where its `Task` is, as `module:Class`."""
@@ -41,6 +52,7 @@ class TaskInfo:
     """The values of `training.metric`, each with its name in prose."""
     datasets: Mapping[str, str] = field(default_factory=dict)
     """The names that `data.source` can take, each with its summary."""
+    libraries: tuple[Library, ...] = ()
     takes_own_metric: bool = False
     refused_keys: tuple[str, ...] = ()
     """Those of `training` that mean nothing to it."""

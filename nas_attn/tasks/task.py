@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
+from nas_attn.codegen.own_code import Script
 from nas_attn.data.dataset import Dataset
 from nas_attn.data.settings import DataSettings
 from nas_attn.models.factory import Factory, Knobs
@@ -58,6 +59,14 @@ class Task(Supervision):
     def fitted_layers(self, factory: Factory, knobs: Knobs) -> dict[str, dict[str, Tensor]]:
         """By path, the `state_dict` of each new layer that can start from weights fitted to the data."""
         return {}
+
+    def export_code(self, factory: Factory, data: DataSettings, script: Script) -> str:
+        """What an export's model.py has after all its definitions."""
+        return ""
+
+    def export_readme(self, factory: Factory) -> str:
+        """The section of an export's README about that code."""
+        return ""
 
     def insight(self, model: nn.Module) -> dict[str, Any]:
         """The fields that its `TaskInfo.insight` adds."""

@@ -120,6 +120,7 @@ class Trainer:
 
     def _rest_of_epoch(self) -> Iterator[None]:
         epoch, done = divmod(self.step, self.steps_per_epoch)
+        self.task.begin_epoch(self.model, epoch)
         per_step = self.batch_size * self.accumulate
         order = torch.from_numpy(np.random.default_rng([self.seed, epoch]).permutation(len(self.feed)))
         order = order[done * per_step : self.steps_per_epoch * per_step]

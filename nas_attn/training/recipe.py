@@ -18,17 +18,19 @@ OPTIMIZERS = {"sgd": (0.1, 5e-4), "adam": (1e-3, 0.0), "adamw": (2e-3, 0.05)}
 CODE_KEYS = ("optimizer", "metric", "loss", "transform", "function")
 """The keys that can name the user's own code."""
 _FINE_TUNING_SLOWDOWN = 10
-_UNAUGMENTED = {"shift": 0, "flip": False, "zoom": 0.0}
+_UNAUGMENTED = {"shift": 0, "flip": False, "zoom": 0.0, "mosaic": 0.0, "colour": 0.0}
 
 
 class Augmentation(Section):
     shift: Annotated[int, Field(ge=0)] | None = None
     flip: bool | None = None
     zoom: Share = 0.0
+    mosaic: Annotated[float, Field(ge=0, le=1)] = 0.0
+    colour: Share = 0.0
 
     @property
     def is_on(self) -> bool:
-        return bool(self.shift or self.flip or self.zoom)
+        return bool(self.shift or self.flip or self.zoom or self.mosaic or self.colour)
 
 
 class Recipe(Section):

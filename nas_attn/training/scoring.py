@@ -37,6 +37,9 @@ class Supervision(Protocol):
     def scorer(self, predictions: Tensor, labels: Tensor) -> Scorer:
         """Both tensors are on the CPU."""
 
+    def begin_epoch(self, model: nn.Module, epoch: int) -> None:
+        """Called before an epoch's batches are made, also when a run resumes in its middle."""
+
     def log_loss(self, predictions: Tensor, labels: Tensor) -> float | None:
         """The mean negative log probability of the labels, where predictions give one."""
         return None

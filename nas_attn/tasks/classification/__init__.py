@@ -56,6 +56,7 @@ INFO = TaskInfo(
     },
     datasets=DATASETS,
     takes_own_metric=True,
+    refused_keys=("augment.mosaic", "augment.colour"),
     insight=ClassifierInsight,
     panels=(Path(__file__).with_name("scores.html"), Path(__file__).with_name("gradcam.html")),
     figures=(f"{__name__}.figures:confusion", f"{__name__}.figures:gradcam"),

@@ -9,11 +9,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from nas_attn.tasks.info import Insight, Share, TaskInfo
+from nas_attn.tasks.detection import ultralytics
+from nas_attn.tasks.info import Insight, Library, Share, TaskInfo
 
 PADDING = -1
 ORDINARY, DIFFICULT, CROWD = range(3)
-VOC2007 = "voc2007"
+VOC2007, VOC2007_2012, KITTI = "voc2007", "voc2007+2012", "kitti-object"
 
 Jpeg = Annotated[str, Field(pattern=r"^/9j/[A-Za-z0-9+/]*={0,2}$")]
 
@@ -52,7 +53,12 @@ class DetectorInsight(Insight):
 INFO = TaskInfo(
     "nas_attn.tasks.detection.task:Detection",
     metrics={"map50": "mAP@0.5", "map": "mAP@0.5:0.95"},
-    datasets={VOC2007: "9,963 photographs with boxes, for detection: 20 classes"},
+    datasets={
+        VOC2007: "9,963 photographs with boxes, for detection: 20 classes",
+        VOC2007_2012: "the same, with 11,540 more from 2012 to train on",
+        KITTI: "7,481 street scenes with boxes, for detection: 8 classes; needs data.root",
+    },
+    libraries=(Library(ultralytics.PREFIX, "yolo", ultralytics.study_defaults),),
     refused_keys=("mixup", "label_smoothing", "class_weights", "loss", "transform"),
     insight=DetectorInsight,
     panels=(Path(__file__).with_name("detections.html"),),

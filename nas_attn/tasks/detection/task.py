@@ -4,22 +4,29 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from nas_attn.codegen.own_code import Script
 from nas_attn.data.dataset import Dataset
+from nas_attn.data.decode import LETTERBOX_GREY
+from nas_attn.data.settings import DataSettings
+from nas_attn.models.factory import Factory, Knobs
 from nas_attn.models.settings import ModelSettings
 from nas_attn.tasks.detection import CROWD, PADDING
+from nas_attn.tasks.detection.augment import move, recolour
 from nas_attn.tasks.detection.insight import describe_detector
 from nas_attn.tasks.detection.metric import OVERLAPS, Matches, evaluator_library
 from nas_attn.tasks.detection.networks.factory import DetectorFactory
 from nas_attn.tasks.detection.readers.prepare import prepare_boxes
+from nas_attn.tasks.detection.ultralytics.export import WAY_BACK_README, way_back_code
+from nas_attn.tasks.detection.ultralytics.source import Ultralytics
 from nas_attn.tasks.task import Task
 from nas_attn.training.feed import Data
-from nas_attn.training.recipe import Augmentation, Recipe
+from nas_attn.training.recipe import Recipe
 from nas_attn.training.scoring import Scorer
 
-_LEAST_VISIBLE = 0.25
+_MOSAIC_EPOCHS = 0.8
+"""The share of the epochs that has mosaics. The last ones see whole images, as scoring does."""
 _OUTPUT = (
     "N × K × 6 rows of left, top, right, bottom, score and class index, best first, after non-maximum suppression. "
     "Unused rows have the class -1. Boxes are in the input's pixels; `model.locate(rows, file)` gives them in the "
@@ -56,6 +63,8 @@ class Detection(Task):
     def __init__(self, recipe: Recipe, data: Data) -> None:
         evaluator_library()  # if it is missing, say so before any training
         super().__init__(recipe, data)
+        self._augment = recipe.augment
+        self._background = LETTERBOX_GREY if data.dataset.resize == "letterbox" else 0
 
     @staticmethod
     def recipe_defaults(fine_tunes: bool, mirror: bool, side: int) -> dict[str, Any]:
@@ -69,10 +78,20 @@ class Detection(Task):
         is_crowded = most > model.max_detections and "max_detections" not in model.model_fields_set
         return {"max_detections": 2 * most} if is_crowded else {}
 
+    def fitted_layers(self, factory: Factory, knobs: Knobs) -> dict[str, dict[str, Tensor]]:
+        assert isinstance(factory, DetectorFactory)
+        return factory.kept_classes(knobs, self.data.dataset.classes)
+
+    def begin_epoch(self, model: Any, epoch: int) -> None:
+        is_late = epoch >= _MOSAIC_EPOCHS * self.recipe.epochs
+        self._augment = self.recipe.augment.model_copy(update={"mosaic": 0.0} if is_late else {})
+        model.begin_epoch(epoch, self.recipe.epochs)
+
     def training_batch(self, images: Tensor, labels: Tensor, generator: Generator) -> tuple[Tensor, Any]:
         classes = torch.where(labels[..., 5:] == CROWD, PADDING, labels[..., 4:5])
-        images, targets = move(images, torch.cat([labels[..., :4], classes], 2), self.recipe.augment, generator)
-        return self.data.normalise(images), targets
+        targets = torch.cat([labels[..., :4], classes], 2)
+        images, targets = move(images, targets, self._augment, generator, self._background)
+        return self.data.normalise(recolour(images, self._augment.colour, generator)), targets
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Any) -> Tensor:
         return model(inputs, targets)
@@ -83,6 +102,12 @@ class Detection(Task):
     def scorer(self, predictions: Tensor, labels: Tensor) -> Scorer:
         classes = len(self.data.dataset.classes)
         return Matches(predictions.numpy(), labels.numpy(), classes, OVERLAPS[self.recipe.metric]).score
+
+    def export_code(self, factory: Factory, data: DataSettings, script: Script) -> str:
+        return way_back_code(self.data.dataset.classes, data, script) if isinstance(factory.source, Ultralytics) else ""
+
+    def export_readme(self, factory: Factory) -> str:
+        return WAY_BACK_README * isinstance(factory.source, Ultralytics)
 
     def insight(self, model: nn.Module) -> dict[str, Any]:
         return describe_detector(model, self, self.data, self.recipe.batch_size)
@@ -95,41 +120,6 @@ class Detection(Task):
         return float(
             distances[close].max(initial=0) if (~close).sum() <= _MOST_TIPPED * len(close) else distances.max()
         )
-
-
-def move(images: Tensor, targets: Tensor, augment: Augmentation, generator: Generator) -> tuple[Tensor, Tensor]:
-    """Zoom, shift and mirror N×H×W×C images over black. Boxes that end up mostly outside become padding."""
-    if not augment.is_on:
-        return images, targets
-    count, height, width, _ = images.shape
-    shift, device = augment.shift or 0, images.device
-    draws = torch.rand(count, 2, generator=generator, device=device)
-    scale = ((1 - augment.zoom) ** (2 * draws[:, :1] - 1)).repeat(1, 2)
-    if augment.flip:
-        scale[:, 0] *= torch.where(draws[:, 1] < 0.5, -1, 1)
-    size = scale.new_tensor([width, height])
-    offset = size / 2 * (1 - scale) + torch.randint(-shift, shift + 1, (count, 2), generator=generator, device=device)
-    return _warped(images, scale, offset), _moved(targets, scale, offset, size)
-
-
-def _warped(images: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
-    """What was at the point p is now at p × scale + offset."""
-    count, height, width, _ = images.shape
-    grid = scale.new_empty(count, height, width, 2)
-    for axis, side in enumerate((width, height)):
-        sources = (torch.arange(side, device=scale.device) + 0.5 - offset[:, axis, None]) / scale[:, axis, None]
-        grid[..., axis] = (2 * sources / side - 1).unsqueeze(1 + axis)
-    planes = images.permute(0, 3, 1, 2).float()
-    return F.grid_sample(planes, grid, align_corners=False).permute(0, 2, 3, 1).contiguous()
-
-
-def _moved(targets: Tensor, scale: Tensor, offset: Tensor, size: Tensor) -> Tensor:
-    corners = targets[..., :4].unflatten(2, (2, 2)) * scale[:, None, None] + offset[:, None, None]
-    whole = torch.stack([corners.amin(2), corners.amax(2)], 2)
-    visible = whole.clamp(min=0).minimum(size)
-    seen, area = ((boxes[:, :, 1] - boxes[:, :, 0]).prod(2) for boxes in (visible, whole))
-    classes = torch.where(seen > _LEAST_VISIBLE * area, targets[..., 4], PADDING)
-    return torch.cat([visible.flatten(2), classes[..., None]], 2)
 
 
 def _distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ from nas_attn.errors import UserError
 from nas_attn.models.settings import ModelSettings
 from nas_attn.study.loading import load_settings
 from nas_attn.tasks.detection import CROWD, DIFFICULT, ORDINARY
+from nas_attn.tasks.detection.augment import move
 from nas_attn.tasks.detection.metric import OVERLAPS, Matches
 from nas_attn.tasks.detection.networks.detector import detections
-from nas_attn.tasks.detection.task import Detection, move
+from nas_attn.tasks.detection.task import Detection
 from nas_attn.training.recipe import Augmentation, Recipe
 
 

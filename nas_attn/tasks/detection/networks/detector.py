@@ -34,6 +34,9 @@ class Detector(nn.Module):
             if hasattr(part, "detections_per_img"):
                 part.detections_per_img = max(part.detections_per_img, limit)
 
+    def begin_epoch(self, epoch: int, epochs: int) -> None:
+        """For a loss that changes as training goes on."""
+
     def forward(self, images: Tensor, targets: Tensor | None = None) -> Any:
         if targets is None:
             return self.detect(images)
@@ -43,12 +46,12 @@ class Detector(nn.Module):
 
     def loss(self, images: Tensor, targets: Tensor) -> Tensor:
         outputs = in_float32(self.network(images))
-        with _full_precision(images):
+        with full_precision(images):
             return _total(self.network.loss(outputs, targets))
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         outputs = in_float32(self.network(images))
-        with _full_precision(images):
+        with full_precision(images):
             return self.network.decode(outputs)
 
     def detect(self, images: Tensor) -> Any:
@@ -102,7 +105,7 @@ def in_float32(outputs: Any) -> Any:
 
 
 @contextmanager
-def _full_precision(images: Tensor) -> Iterator[None]:
+def full_precision(images: Tensor) -> Iterator[None]:
     if torch.is_autocast_enabled(images.device.type):  # an export would record even a switch that does nothing
         with torch.autocast(images.device.type, enabled=False):
             yield

@@ -1,6 +1,6 @@
 """Building a detection study's networks."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -15,15 +15,19 @@ from nas_attn.models.factory import Factory, Knobs
 from nas_attn.models.fitting import Fit, Shape
 from nas_attn.models.insertion import seeded
 from nas_attn.models.settings import ModelSettings, knobs_key
+from nas_attn.models.sites import Layout
 from nas_attn.models.sources import Arguments, BuiltIn, Normalisation, OwnFile, OwnObject, Timm, Torchvision
 from nas_attn.models.trace import evaluating
 from nas_attn.tasks.detection.networks.detector import Detector
-from nas_attn.tasks.detection.networks.layout import DetectorLayout, part_of
+from nas_attn.tasks.detection.networks.layout import DetectorLayout, Part, part_of
 from nas_attn.tasks.detection.networks.vision import Prepared, has_adapter, skip_transform, wrap
 from nas_attn.tasks.detection.networks.yolov3 import YOLOv3
 from nas_attn.tasks.detection.networks.yolov4 import YOLOv4, timm_backbone
 from nas_attn.tasks.detection.networks.yolov5 import YOLOv5
 from nas_attn.tasks.detection.networks.yolox import YOLOX
+from nas_attn.tasks.detection.ultralytics.layout import UltralyticsLayout, part_of_layer
+from nas_attn.tasks.detection.ultralytics.network import UltralyticsDetector
+from nas_attn.tasks.detection.ultralytics.source import Ultralytics
 
 TORCHVISION = [name for name in models.list_models(models.detection) if not name.startswith(("mask", "keypoint"))]
 _CONVENTIONS = (
@@ -74,13 +78,18 @@ class TorchvisionDetector(Torchvision):
 
 class DetectorFactory(Factory):
     noun = "detector"
-    layout_type = DetectorLayout
-    sources = (BuiltInDetector, TorchvisionDetector, OwnFile, OwnObject)
+    layout_type: type[Layout] = DetectorLayout
+    sources = (BuiltInDetector, TorchvisionDetector, Ultralytics, OwnFile, OwnObject)
+
+    def __init__(self, settings: ModelSettings, shape: Shape, classes: int) -> None:
+        super().__init__(settings, shape, classes)
+        if isinstance(self.source, Ultralytics):
+            self.layout_type = UltralyticsLayout
 
     @classmethod
     def trained_inputs(cls, settings: ModelSettings) -> dict[str, Any]:
-        """A library's detectors take any size, so only an export's weights have one."""
-        return super().trained_inputs(settings) if settings.checkpoint else {}
+        """A library's detectors take any size, so only an export's weights and Ultralytics' have one."""
+        return super().trained_inputs(settings) if settings.checkpoint or Ultralytics.claims(settings.name) else {}
 
     def backbone(self, knobs: Knobs, seed: int) -> nn.Module:
         self.fit(knobs)
@@ -92,8 +101,15 @@ class DetectorFactory(Factory):
             detector, fresh = self._started(knobs, seed=0)
             self._check(detector)
             owning = (path for path, module in detector.named_modules() if list(module.parameters(recurse=False)))
-            self._fits[key] = Fit(tuple(fresh or (path for path in owning if part_of(path) == "head")), {})
+            self._fits[key] = Fit(tuple(fresh or (path for path in owning if _part(detector, path) == "head")), {})
         return self._fits[key]
+
+    def kept_classes(self, knobs: Knobs, classes: Sequence[str]) -> dict[str, dict[str, Tensor]]:
+        """By path, the weights of trained class layers that know these classes by name."""
+        if self.checkpoint or not (self.settings.pretrained and isinstance(self.source, Ultralytics)):
+            return {}
+        layers = [path.removeprefix("network.") for path in self.fit(knobs).heads]
+        return {f"network.{path}": state for path, state in self.source.kept_classes(layers, classes).items()}
 
     def normalisation(self) -> Normalisation | None:
         return super().normalisation() if self.settings.mean or self.settings.std else self._own_normalisation
@@ -130,7 +146,8 @@ class DetectorFactory(Factory):
     def _started(self, knobs: Knobs, seed: int) -> tuple[Detector, list[str]]:
         with seeded(seed):
             keeps_weights = self.settings.pretrained and usercode.is_object(self.settings.name)
-            detector = wrap(self.source.build(self.arguments(knobs), keeps_weights), self.classes)
+            network = self.source.build(self.arguments(knobs), keeps_weights)
+            detector = (UltralyticsDetector if isinstance(self.source, Ultralytics) else wrap)(network, self.classes)
         detector.keep_up_to(self.settings.max_detections)
         if self.settings.fine_tunes:
             detector.starts_pretrained = True  # type: ignore[assignment]
@@ -161,6 +178,10 @@ class DetectorFactory(Factory):
 
     def _check(self, detector: Detector) -> None:
         name, example = self.settings.name, self.example
+        if isinstance(detector, UltralyticsDetector):
+            stride = int(max(detector.strides))
+            if any(side % stride for side in self.shape[1:]):
+                raise UserError(f"data.image_size: {name} needs a height and a width that are multiples of {stride}")
         try:
             with evaluating(detector):
                 if not has_adapter(detector.network):
@@ -199,7 +220,7 @@ def load_weights(
     unfit = [
         key
         for key in missing
-        if part_of(key) == "backbone" and not (key in named and _gives_other_classes(detector, key, named[key]))
+        if _part(detector, key) == "backbone" and not (key in named and _gives_other_classes(detector, key, named[key]))
     ]
     if unfit:
         raise UserError(
@@ -207,6 +228,10 @@ def load_weights(
             f"first {unfit[0].removeprefix('network.')!r}"
         )
     return list(fresh)
+
+
+def _part(detector: nn.Module, path: str) -> Part:
+    return part_of_layer(detector.network, path) if isinstance(detector, UltralyticsDetector) else part_of(path)
 
 
 def _joined(path: str, key: str) -> str:

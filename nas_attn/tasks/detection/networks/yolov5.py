@@ -1,4 +1,4 @@
-"""YOLOv5 (Jocher, 2020) in the layout of its sixth release: partial blocks in a backbone and a PAN, and anchor heads."""
+"""YOLOv5 (Jocher, 2020) as in its sixth release: partial blocks in a backbone and a PAN, and anchor heads."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -15,6 +15,9 @@ from nas_attn.tasks.detection import ORDINARY
 Parts = tuple[str, ...]
 """A file's path below the source's folder."""
 
+ANY_CLASS = "\0"
+"""The name of a region that is ignored whatever the class."""
+
 _CONTAINERS = {"images", "image", "imgs", "img", "jpegimages", "labels", "label", "annotations", "annotation", "xmls"}
 _MASKS = {"SegmentationClass", "SegmentationObject"}
 
@@ -60,9 +63,9 @@ class Tally:
 class Tree:
     """The files below a folder. Labels name their images loosely, so images are found by their closest match."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, files: list[Parts] | None = None) -> None:
         self.root = root
-        self.files = [parts for parts in walk(str(root)) if _MASKS.isdisjoint(parts)]
+        self.files = files or [parts for parts in walk(str(root)) if _MASKS.isdisjoint(parts)]
         self.images = [parts for parts in self.files if is_image(parts[-1])]
         self._by_ending: dict[Parts, list[Parts]] = defaultdict(list)
         self._by_key: dict[Parts, list[Parts]] = defaultdict(list)
@@ -75,6 +78,10 @@ class Tree:
 
     def path(self, parts: Parts) -> Path:
         return self.root.joinpath(*parts)
+
+    @property
+    def paths(self) -> list[str]:
+        return [str(self.path(parts)) for parts in self.files]
 
     def ending_in(self, *suffixes: str) -> list[Parts]:
         return [parts for parts in self.files if parts[-1].lower().endswith(suffixes)]

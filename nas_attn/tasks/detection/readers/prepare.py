@@ -1,41 +1,35 @@
 """From a detection study's `data` section to a `Dataset`, with the splits that its source declares."""
 
-import tarfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from rich.progress import Progress
-
-from nas_attn.data.cache import cache_root
 from nas_attn.data.dataset import Dataset
-from nas_attn.data.download import Archive, fetch
-from nas_attn.data.listing import SPLIT_WORDS, TEST, TRAIN, VAL, Listing, Source, split_in
+from nas_attn.data.listing import SPLIT_WORDS, TEST, TRAIN, Listing, Source, split_in
 from nas_attn.data.prepare import cached_or_built, refuse_idle_settings
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError, some
 from nas_attn.section import as_list
-from nas_attn.tasks.detection import VOC2007
-from nas_attn.tasks.detection.readers import coco, table, voc, yolo
+from nas_attn.tasks.detection import INFO
+from nas_attn.tasks.detection.readers import coco, kitti, named, table, voc, yolo
 from nas_attn.tasks.detection.readers.annotation import Annotation, Parts, Tally, Tree, parts_of, shown
+from nas_attn.tasks.detection.readers.foreign import refuse_foreign
 from nas_attn.tasks.detection.readers.selection import select_boxes
 from nas_attn.tasks.detection.readers.yolo import description, lines_of
 
 DEFAULT_SIDE = 416
-FORMATS: dict[str, ModuleType] = {"voc": voc, "coco": coco, "yolo": yolo}
-_VOC_ARCHIVES = ("VOCtrainval_06-Nov-2007.tar", "VOCtest_06-Nov-2007.tar")
+FORMATS: dict[str, ModuleType] = {"voc": voc, "coco": coco, "yolo": yolo, "kitti": kitti}
 _EXPECTED = (
-    "a folder of images with Pascal VOC XML, COCO JSON or YOLO text files, a COCO .json file, a data.yaml, "
+    "a folder of images with Pascal VOC XML, COCO JSON, YOLO or KITTI text files, a COCO .json file, a data.yaml, "
     "or a CSV file of splits"
 )
 
 
 def prepare_boxes(settings: DataSettings, *, progress: bool = True) -> Dataset:
     columns = ("path_column", "split_column", "group_column") if table.is_table(settings) else ()
-    refuse_idle_settings(settings, ("encoding", "root", "format", *columns))
+    refuse_idle_settings(settings, ("encoding", "root", "format", "classes", *columns))
     if settings.resize == "crop":
         raise UserError("data.resize: cropping would cut objects out of the test images; use pad or stretch")
     if settings.crop < 1:
@@ -43,13 +37,28 @@ def prepare_boxes(settings: DataSettings, *, progress: bool = True) -> Dataset:
     defaults = {"image_size": DEFAULT_SIDE, "channels": 3, "resize": "pad"}
     settings = settings.model_copy(update={key: getattr(settings, key) or value for key, value in defaults.items()})
     try:
-        source = _voc2007(settings) if settings.source == VOC2007 else _find(settings)
+        source = named.find(settings, _read) if settings.source in INFO.datasets else _find(settings)
     except OSError as error:
         raise UserError(f"data.source: {error}") from error
     return cached_or_built(source, select_boxes, settings, progress)
 
 
+def numbered_classes(settings: DataSettings) -> list[str]:
+    """The names of a YOLO data set's classes, in the order of their numbers. Empty for any other."""
+    if settings.source in INFO.datasets or settings.format not in (None, "yolo"):
+        return []
+    tree = _locate(settings)[0]
+    names = (yolo.class_names(tree, settings) if yolo.label_files(tree) else None) or {}
+    return [names.get(str(number), str(number)) for number in range(len(names))]
+
+
 def _find(settings: DataSettings) -> Source:
+    tree, file, rows = _locate(settings)
+    return Source([settings.source, *tree.paths], lambda *_: _read(tree, settings, file, rows))
+
+
+def _locate(settings: DataSettings) -> tuple[Tree, Path | None, dict[str, table.Row] | None]:
+    """The data set's folder, and the COCO file or the table that is the source, if one is."""
     path, rows = Path(settings.source), None
     if table.is_table(settings):
         rows = table.read(settings)
@@ -65,9 +74,10 @@ def _find(settings: DataSettings) -> Source:
         beside = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
         tree, file = Tree(Path(settings.root or beside)), path.absolute()
     else:
+        if path.is_file():
+            refuse_foreign(Tree(path.parent, [(path.name,)]))
         raise UserError(f"data.source: for detection, {path} must be {_EXPECTED}")
-    watched = [str(path), *(str(tree.path(parts)) for parts in tree.files)]
-    return Source(watched, lambda *_: _read(tree, settings, file, rows))
+    return tree, file, rows
 
 
 def _read(
@@ -75,6 +85,8 @@ def _read(
 ) -> Listing:
     tally = Tally()
     reader, files = (coco, [(str(only),)]) if only else _format(tree, settings)
+    if reader is kitti:
+        tree = kitti.labelled_part(tree, files)
     annotations = reader.read(tree, files, settings, tally)
     if only:  # one file is all the data, whatever it is called
         annotations = [replace(each, split=TRAIN) for each in annotations]
@@ -90,6 +102,8 @@ def _read(
         if image not in labelled:
             tally.add("Left out {} without usable labels", "image", shown(image))
     annotations = table.assign(annotations, tree, rows, tally) if rows else assign(annotations, tree, settings, tally)
+    if not any(each.boxes for each in annotations):
+        refuse_foreign(tree)
     if not annotations:
         raise UserError(" ".join([f"no image in {tree.root} has usable labels.", *map(str, tally.notes)]))
     return Listing(
@@ -105,7 +119,10 @@ def _read(
 def _format(tree: Tree, settings: DataSettings) -> tuple[ModuleType, list[Parts]]:
     stated = settings.format or ("yolo" if yolo.is_description(Path(settings.source)) else None)
     found = {name: files for name in ([stated] if stated else FORMATS) if (files := FORMATS[name].label_files(tree))}
+    if {"kitti", "yolo"} <= set(found) and not yolo.starts_like(tree, found["yolo"], yolo.numbers_in):
+        del found["yolo"]
     if not found:
+        refuse_foreign(tree)
         raise UserError(
             f"{tree.root} holds no {stated or 'known'} labels for its images. data.source must be {_EXPECTED}"
         )
@@ -114,47 +131,6 @@ def _format(tree: Tree, settings: DataSettings) -> tuple[ModuleType, list[Parts]
         raise UserError(f"{tree.root} has labels in the formats {kinds}; choose one with data.format")
     [(name, files)] = found.items()
     return FORMATS[name], files
-
-
-def _voc2007(settings: DataSettings) -> Source:
-    if settings.root is None:
-        return Source([], partial(_unpack_voc, None, settings))
-    root = Path(settings.root)
-    for place in (root / "VOCdevkit" / "VOC2007", root / "VOC2007", root):
-        if (place / "Annotations").is_dir():
-            tree = Tree(place)
-            return Source([str(tree.path(parts)) for parts in tree.files], lambda *_: _read_voc(tree, settings))  # noqa: B023
-    if all((root / name).is_file() for name in _VOC_ARCHIVES):
-        return Source([str(root / name) for name in _VOC_ARCHIVES], partial(_unpack_voc, root, settings))
-    raise UserError(f"data.root: {root} holds neither VOCdevkit/VOC2007 nor {' and '.join(_VOC_ARCHIVES)}")
-
-
-def _unpack_voc(place: Path | None, settings: DataSettings, scratch: Path, progress: Progress) -> Listing:
-    if place is None:
-        from torchvision.datasets.voc import DATASET_YEAR_DICT
-
-        place, official = (
-            cache_root() / "downloads" / VOC2007,
-            map(DATASET_YEAR_DICT.__getitem__, ("2007", "2007-test")),
-        )
-        fetch([Archive(each["url"], each["md5"]) for each in official], place, progress)
-    for name in progress.track(_VOC_ARCHIVES, description="Unpacking"):
-        try:
-            with tarfile.open(place / name) as packed:
-                packed.extractall(scratch / "voc", filter="data")
-        except tarfile.TarError as error:
-            raise UserError(f"{place / name} is damaged ({error}); delete it and fetch it again") from error
-    return _read_voc(Tree(scratch / "voc"), settings)
-
-
-def _read_voc(tree: Tree, settings: DataSettings) -> Listing:
-    """The official validation list is half of trainval, which everybody trains on; a tenth is held out instead."""
-    listing = _read(tree, settings)
-    if max(listing.splits) <= VAL:
-        raise UserError(f"{tree.root} lacks the test images of VOC2007; unpack {_VOC_ARCHIVES[1]} there too")
-    return replace(
-        listing, splits=[TRAIN if each == VAL else each for each in listing.splits], mirror=True, held_out=0.1
-    )
 
 
 def assign(annotations: list[Annotation], tree: Tree, settings: DataSettings, tally: Tally) -> list[Annotation]:

@@ -1,6 +1,7 @@
 """From annotations to splits of padded arrays, with the boxes where their objects are in the stored images."""
 
 import math
+from itertools import product
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from nas_attn.data.settings import DataSettings
 from nas_attn.data.splits import Selection, divide
 from nas_attn.errors import UserError
 from nas_attn.tasks.detection import CROWD, ORDINARY, PADDING
-from nas_attn.tasks.detection.readers.annotation import Annotation, Box, Tally, shown
+from nas_attn.tasks.detection.readers.annotation import ANY_CLASS, Annotation, Box, Tally, shown
+from nas_attn.tasks.detection.readers.merging import merged
 
 MOST_BOXES = 2000
 _STEPS_PER_PIXEL = 16  # coarser than any format's rounding, so that all formats give the same numbers
@@ -22,8 +24,15 @@ _STEPS_PER_PIXEL = 16  # coarser than any format's rounding, so that all formats
 
 def select_boxes(listing: Listing, scan: Scan, image_format: ImageFormat, settings: DataSettings) -> Selection:
     tally = Tally()
-    cleaned = {index: _clean(listing.labels[index], size, tally) for index, size in scan.sizes.items()}
-    boxes = {index: each for index, each in cleaned.items() if each is not None}
+    annotations = [listing.labels[index] for index in scan.sizes]
+    if settings.classes:
+        annotations = merged(annotations, settings.classes, tally)
+    cleaned = {
+        index: _clean(annotation, size, tally)
+        for annotation, (index, size) in zip(annotations, scan.sizes.items(), strict=True)
+    }
+    usable = {index: each for index, each in cleaned.items() if each is not None}
+    boxes = {index: [box for box in each if box.name != ANY_CLASS] for index, each in usable.items()}
     if not any(boxes.values()):
         raise UserError(
             " ".join([f"{settings.source} has no usable boxes.", *map(str, [*listing.notes, *tally.notes])])
@@ -31,10 +40,11 @@ def select_boxes(listing: Listing, scan: Scan, image_format: ImageFormat, settin
     owners = [listing.splits[index] for index, each in boxes.items() for _ in each]
     classes, numbers = number_classes([box.name for each in boxes.values() for box in each], owners, None, settings)
     by_image = np.split(numbers, np.cumsum([len(each) for each in boxes.values()])[:-1])
-    rows = {
-        index: _rows(each, own, scan.sizes[index], image_format)
-        for (index, each), own in zip(boxes.items(), by_image, strict=True)
-    }
+    rows = {}
+    for (index, each), own in zip(boxes.items(), by_image, strict=True):
+        # A region that no class counts is a crowd of each.
+        regions = product((box for box in usable[index] if box.name == ANY_CLASS), range(len(classes)))
+        rows[index] = _rows([*zip(each, own, strict=True), *regions], scan.sizes[index], image_format)
 
     # Each image counts for its rarest class, which is the one that a split is likeliest to lack.
     frequency = np.bincount(numbers)
@@ -91,7 +101,8 @@ def _clean(annotation: Annotation, size: tuple[int, int], tally: Tally) -> list[
             if list(inside.corners) != given:
                 tally.add("Cut {} at the image's edge", "box", name)
             if box.kind == CROWD:
-                tally.add("Neither training nor scores count {}", "crowd region", name)
+                noun = "DontCare region" if box.name == ANY_CLASS else "crowd region"
+                tally.add("Neither training nor scores count {}", noun, name)
             elif box.kind != ORDINARY:
                 tally.add("Scores do not count {} marked difficult", "box", name)
     if not kept:
@@ -99,9 +110,9 @@ def _clean(annotation: Annotation, size: tuple[int, int], tally: Tally) -> list[
     return list(kept)
 
 
-def _rows(boxes: list[Box], classes: np.ndarray, size: tuple[int, int], image_format: ImageFormat) -> np.ndarray:
+def _rows(boxes: list[tuple[Box, int]], size: tuple[int, int], image_format: ImageFormat) -> np.ndarray:
     corner, inner = window(size, image_format.size, image_format.resize)
-    rows = np.array(sorted((*box.corners, number, box.kind) for box, number in zip(boxes, classes, strict=True)))
+    rows = np.array(sorted((*box.corners, number, box.kind) for box, number in boxes))
     rows = rows.reshape(-1, 6).astype(float)
     rows[:, :4] = rows[:, :4] * np.tile(np.divide(inner, size[::-1]), 2) + np.tile(corner, 2)
     return rows

@@ -1,5 +1,6 @@
 """YOLO: one text file for each image, with a line for each box, in fractions of the image."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ _NAME_LISTS = ("classes.txt", "labels.txt", ".names", "_darknet.labels")
 _MOST_YAML_BYTES = 1 << 20
 _LARGEST_FRACTION = 2
 _FILES_LOOKED_AT = 200
+_PEEK_BYTES = 512
 
 
 def label_files(tree: Tree) -> list[Parts]:
@@ -31,7 +33,7 @@ def label_files(tree: Tree) -> list[Parts]:
 
 
 def read(tree: Tree, files: list[Parts], settings: DataSettings, tally: Tally) -> list[Annotation]:
-    names = _names(tree, settings)
+    names = class_names(tree, settings)
     keypoints = _keypoint_numbers(tree, files, settings) if settings.version > 1 else 0
     annotations, labelled = [], set()
     for file in files:
@@ -61,6 +63,16 @@ def lines_of(path: Path, settings: DataSettings) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
+def starts_like(tree: Tree, files: list[Parts], parse: Callable[[str], object]) -> bool:
+    """Whether the first line of any of a sample of the files can be parsed."""
+    for file in files[:: max(1, len(files) // _FILES_LOOKED_AT)]:
+        with suppress(OSError, ValueError), tree.path(file).open("rb") as content:
+            text = content.read(_PEEK_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore")
+            parse(text.strip().partition("\n")[0].strip())
+            return True
+    return False
+
+
 def description(tree: Tree, settings: DataSettings) -> dict[str, Any]:
     """The content of the data.yaml that is the source, or else of the one in its folder."""
     source = Path(settings.source)
@@ -87,7 +99,7 @@ def read_description(path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
 
 
-def _names(tree: Tree, settings: DataSettings) -> dict[str, str] | None:
+def class_names(tree: Tree, settings: DataSettings) -> dict[str, str] | None:
     names = description(tree, settings).get("names")
     if not names:
         lists = {tuple(lines_of(tree.path(file), settings)): file for file in tree.ending_in(*_NAME_LISTS)}
@@ -112,11 +124,11 @@ def _keypoint_numbers(tree: Tree, files: list[Parts], settings: DataSettings) ->
     rows = []
     for file in files[:: max(1, len(files) // _FILES_LOOKED_AT)]:
         with suppress(OSError, ValueError):  # named when it is read
-            rows += [_numbers(line)[1:] for line in lines_of(tree.path(file), settings)]
+            rows += [numbers_in(line)[1:] for line in lines_of(tree.path(file), settings)]
     return keypoint_numbers(rows, settings.source)
 
 
-def _numbers(line: str) -> list[float]:
+def numbers_in(line: str) -> list[float]:
     fields = [field.strip(",") for field in line.replace(";", " ").split()]
     # Between spaces, a comma is a decimal mark.
     fields = line.split(",") if len(fields) == 1 else [field.replace(",", ".") for field in fields]
@@ -124,7 +136,7 @@ def _numbers(line: str) -> list[float]:
 
 
 def _box(line: str, names: dict[str, str] | None, keypoints: int) -> Box:
-    index, *numbers = _numbers(line)
+    index, *numbers = numbers_in(line)
     if keypoints and len(numbers) > 5:
         if len(numbers) - keypoints not in (4, 5):
             raise ValueError(f"a line has {len(numbers) - 4} numbers for its keypoints instead of {keypoints}")

@@ -1,0 +1,25 @@
+"""Ultralytics' detectors, from their yaml or .pt files and back. The library is imported only when a study names one.
+
+Exports copy from `offline`, `network` and `way_back`, so those import nothing else of this package but the detector.
+"""
+
+from typing import Any
+
+from nas_attn.models.settings import ModelSettings
+
+PREFIX = "ultralytics:"
+USUAL_SIDE = 640
+
+
+def has_weights(name: str) -> bool:
+    return name.lower().endswith(".pt")
+
+
+def study_defaults(model: ModelSettings) -> dict[str, Any]:
+    """Images are prepared and augmented much as the library does it, so that weights can pass both ways."""
+    is_trained = has_weights(model.name)
+    return {
+        "model": {"pretrained": is_trained},
+        "data": {"resize": "letterbox"} | ({} if is_trained or model.checkpoint else {"image_size": USUAL_SIDE}),
+        "training": {"augment": {"flip": True, "zoom": 0.33, "mosaic": 1.0, "colour": 0.4}},
+    }

@@ -4,7 +4,7 @@ Usage: python benchmarks/yolo.py FOLDER TRAINER [SEED...], where TRAINER is ultr
 
 BCCD is data/bccd under NAS_ATTN_TEST_DATA, and FOLDER gets a copy in YOLO's format and the runs. `ultralytics` has that
 library's defaults, with the images cached in memory and no plots. `ultralytics-tuned` also gets what suits a short run
-on a CPU: a step after every batch, bfloat16, and validation only at the end. The clock is the CPU time of one thread.
+on a CPU: a step after every batch, and validation only at the end. The clock is the CPU time of one thread.
 """
 
 import copy
@@ -33,7 +33,7 @@ from nas_attn.training.scoring import predict
 
 MODEL, SIDE, EPOCHS, BATCH = "yolo11n.yaml", 128, 40, 16
 NAMES = ["WBC", "RBC", "Platelets"]
-TUNED = {"nbs": BATCH, "amp": "bf16", "val": False}
+TUNED = {"nbs": BATCH, "val": False}
 
 
 def in_yolo_format(voc: Path, folder: Path) -> Path:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageSequence
 
-from nas_attn.data.decode import DEEP_MODES, FULL_16_BITS, LOW_BYTES, deep_values, fit, preprocess
+from nas_attn.data.decode import DEEP_MODES, FULL_16_BITS, LOW_BYTES, deep_values, fit, preprocess, window
 from nas_attn.data.levels import levels_of, measurements, refuse_no_data
 from nas_attn.data.settings import DataSettings
 from nas_attn.errors import UserError
 
 LARGEST_OWN_SIDE = 224
+_LETTERBOX_STEP = 32
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -54,6 +55,8 @@ def choose_format(seen: Collection[Traits], settings: DataSettings) -> ImageForm
     sizes, depths = {traits.size for traits in seen}, {traits.channels for traits in seen}
     own = next(iter(sizes))
     size = settings.size or (own if len(sizes) == 1 and max(own) <= LARGEST_OWN_SIDE else (LARGEST_OWN_SIDE,) * 2)
+    if settings.resize == "letterbox" and isinstance(settings.image_size, int):
+        size = _without_shared_bars(size, sizes)
     channels = settings.channels or max(depths)
     if not converts(depths | {channels}):
         raise UserError(
@@ -64,6 +67,12 @@ def choose_format(seen: Collection[Traits], settings: DataSettings) -> ImageForm
     levels = min(black for black, _ in ranges), max(white for _, white in ranges)
     dtype = "uint8" if all(traits.eight_bit for traits in seen) else "float32"
     return ImageFormat(size, channels, dtype, settings.resize or "crop", levels, settings.crop)
+
+
+def _without_shared_bars(square: tuple[int, int], sizes: Collection[tuple[int, int]]) -> tuple[int, int]:
+    """Bars would take a quarter of the work for 4:3 photographs, and two fifths for video."""
+    width, height = np.max([window(own, square, "letterbox")[1] for own in sizes], axis=0).tolist()
+    return min(square[0], height + -height % _LETTERBOX_STEP), min(square[1], width + -width % _LETTERBOX_STEP)
 
 
 def traits_of(image: Image.Image | np.ndarray, version: int) -> Traits:

@@ -22,7 +22,7 @@ def with_trained_inputs(data: DataSettings, inputs: dict[str, Any]) -> DataSetti
     trained = DataSettings.model_validate({"source": data.source, **inputs})
     if not trained.size or data.size not in (None, trained.size):
         return data
-    update: dict[str, Any] = {"image_size": data.image_size or trained.size}
+    update: dict[str, Any] = {"image_size": data.image_size or trained.image_size}
     # A data set that the user's code makes may be cropped already.
     if data.resize in (None, trained.resize) and not usercode.is_reference(data.source):
         update |= {"resize": trained.resize} | ({} if "crop" in data.model_fields_set else {"crop": trained.crop})
@@ -36,7 +36,7 @@ def trained_normalisation(factory: Factory, dataset: Dataset) -> Normalisation |
     if facts.get("is_8_bit") == is_8_bit and len(facts.get("mean", ())) == dataset.shape[0]:
         return facts["mean"], facts["std"]
     assumed = factory.normalisation()
-    if not is_8_bit or (assumed and not settings.checkpoint):
+    if not is_8_bit or (assumed and not settings.checkpoint) or factory.source.has_fixed_normalisation:
         return None
     own = [each / 255 for each in dataset.mean], [each / 255 for each in dataset.std]
     count = min(max(_PIXELS // math.prod(dataset.shape[1:]), 32), 512)

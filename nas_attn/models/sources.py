@@ -38,6 +38,8 @@ class ModelSource(ABC):
     """Whether its code may be unfit for channels-last maps, or reach the faulty CPU convolutions."""
     is_own: ClassVar[bool] = False
     """Whether the user wrote it."""
+    has_fixed_normalisation: ClassVar[bool] = False
+    """Whether all its weights were trained with the same one."""
 
     def __init__(self, name: str) -> None:
         self.name, self.member = name, name.removeprefix(self.prefix)

@@ -126,7 +126,7 @@ class Worker:
         fitted = list(map(model.get_submodule, self.task.fitted_layers(self.factory, job.architecture.backbone)))
         built_in = not (self.factory.source.needs_guard or settings.plugins)
         # A tenth of the training set keeps learning curves to a few percent of a run's time.
-        curve_images = None if settings.search.early_stopping else max(len(self.data["train"]) // 10, 200)
+        curve_images = max(len(self.data["train"]) // 10, self.task.least_curve_images)
         return Trainer(
             model,
             self.task,
@@ -137,7 +137,7 @@ class Worker:
             fitted=fitted,
             static=self.is_static,
             built_in=built_in,
-            curve_images=curve_images,
+            curve_images=None if settings.search.early_stopping else curve_images,
             split=job.train_on,
             without=without,
         )

@@ -24,6 +24,8 @@ class Task(Supervision):
     """Whether its loss runs the same kernels at every step, without waiting for the device."""
     counts_right_images: ClassVar[bool] = False
     """Whether a score is a share of the images, so that `plan` can say how small a gain they can reveal."""
+    least_curve_images: ClassVar[int] = 200
+    """The validation images that a point of a learning curve needs."""
 
     output_name: ClassVar[str]
     output: ClassVar[str]

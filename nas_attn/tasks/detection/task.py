@@ -58,6 +58,7 @@ class Detection(Task):
     factory_type = DetectorFactory
     output_name, output, describe_code = "detections", _OUTPUT, _DESCRIBE
     describes_with_file, packages = True, ("torchvision",)
+    least_curve_images = 16  # each has several objects
     prepare = staticmethod(prepare_boxes)
 
     def __init__(self, recipe: Recipe, data: Data) -> None:
@@ -74,7 +75,8 @@ class Detection(Task):
     @staticmethod
     def model_defaults(model: ModelSettings, dataset: Dataset) -> dict[str, Any]:
         """COCO's 100 detections where no image has more objects than that, and otherwise twice the most."""
-        most = max(int((split.labels[..., 4] != PADDING).sum(1).max()) for split in dataset.splits.values())
+        labels = (split.labels for split in dataset.splits.values())
+        most = max(int(((each[..., 4] != PADDING) & (each[..., 5] != CROWD)).sum(1).max()) for each in labels)
         is_crowded = most > model.max_detections and "max_detections" not in model.model_fields_set
         return {"max_detections": 2 * most} if is_crowded else {}
 

@@ -85,6 +85,11 @@ class DetectorFactory(Factory):
         super().__init__(settings, shape, classes)
         if isinstance(self.source, Ultralytics):
             self.layout_type = UltralyticsLayout
+            if any(settings.mean or ()) or set(settings.std or ()) - {1}:
+                raise UserError(
+                    "Ultralytics gives its networks pixels from 0 to 1, so the model could not go back to it; "
+                    "remove model.mean and model.std"
+                )
 
     @classmethod
     def trained_inputs(cls, settings: ModelSettings) -> dict[str, Any]:
@@ -178,10 +183,6 @@ class DetectorFactory(Factory):
 
     def _check(self, detector: Detector) -> None:
         name, example = self.settings.name, self.example
-        if isinstance(detector, UltralyticsDetector):
-            stride = int(max(detector.strides))
-            if any(side % stride for side in self.shape[1:]):
-                raise UserError(f"data.image_size: {name} needs a height and a width that are multiples of {stride}")
         try:
             with evaluating(detector):
                 if not has_adapter(detector.network):

@@ -1,6 +1,6 @@
 """Ultralytics' detectors, from their yaml or .pt files and back. The library is imported only when a study names one.
 
-Exports copy from `offline`, `network` and `way_back`, so those import nothing else of this package but the detector.
+Exports copy from `offline`, `network` and `way_back`, so those may use only code that can go along.
 """
 
 from typing import Any

@@ -4,8 +4,10 @@ import copy
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nas_attn.data.decode import LETTERBOX_GREY
 from nas_attn.tasks.detection.networks.detector import Detector, cell_centres, full_precision, in_float32
 from nas_attn.tasks.detection.ultralytics.offline import import_offline
 
@@ -60,7 +62,7 @@ class UltralyticsDetector(Detector):
         with full_precision(images):
             owners, slots = (targets[..., 4] >= 0).nonzero(as_tuple=True)
             left, top, right, bottom, classes = targets[owners, slots, :5].unbind(1)
-            height, width = images.shape[2:]
+            height, width = self._padded_size(images)
             centres = [(left + right) / (2 * width), (top + bottom) / (2 * height)]
             boxes = torch.stack([*centres, (right - left) / width, (bottom - top) / height], 1)
             batch = {"batch_idx": owners.float(), "cls": classes, "bboxes": boxes}
@@ -80,12 +82,21 @@ class UltralyticsDetector(Detector):
 
     def _raw(self, images: Tensor) -> dict[str, Any]:
         """Outside training the head would decode its maps, in 16 bits and with anchors cached for one batch size."""
+        height, width = self._padded_size(images)
+        if (height, width) != images.shape[2:]:
+            images = F.pad(
+                images, (0, width - images.shape[3], 0, height - images.shape[2]), value=LETTERBOX_GREY / 255
+            )
         head = self.network.model[-1]
         mode, head.training = head.training, True
         try:
             return in_float32(self.network(images))
         finally:
             head.training = mode
+
+    def _padded_size(self, images: Tensor) -> tuple[int, ...]:
+        """The neck can join its maps only if the coarsest stride divides each side."""
+        return tuple(int(side) + -int(side) % int(max(self.strides)) for side in images.shape[2:])
 
     def _loss_function(self) -> Any:
         """Made late, since it stays on the device where the network then is."""

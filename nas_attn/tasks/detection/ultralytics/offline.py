@@ -1,13 +1,19 @@
-"""Importing Ultralytics so that it contacts nothing and leaves the user's settings alone."""
+"""Importing Ultralytics so that it contacts nothing and leaves the process and the user's settings alone."""
 
 import logging
 import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from PIL import Image
 
 
 @cache
@@ -17,12 +23,8 @@ def import_offline() -> TemporaryDirectory[str] | None:
         return None
     folder = TemporaryDirectory(prefix="yolo-settings-")
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=folder.name)
-    before = logging.root.manager.disable
-    logging.disable(logging.INFO)  # it announces new settings on standard output
-    try:
+    with _undoing_its_patches():
         from ultralytics import utils
-    finally:
-        logging.disable(before)
     # Each switch is for usage reports or an experiment tracker.
     utils.SETTINGS.update({key: False for key, value in utils.SETTINGS.items() if value is True})
     # It downloads these fonts even when offline, unless files of their names are there.
@@ -31,3 +33,18 @@ def import_offline() -> TemporaryDirectory[str] | None:
             font = Path(plotting.origin).with_name("mpl-data") / "fonts/ttf/DejaVuSans.ttf"
             shutil.copyfile(font, utils.USER_CONFIG_DIR / name)
     return folder
+
+
+@contextmanager
+def _undoing_its_patches() -> Iterator[None]:
+    """Its `Image.open` asks for a package whenever a file is damaged, and child processes would get one thread."""
+    opener, saver, level, threads = Image.open, torch.save, logging.root.manager.disable, os.getenv("OMP_NUM_THREADS")
+    logging.disable(logging.INFO)  # it announces new settings on standard output
+    try:
+        with np.printoptions():
+            yield
+    finally:
+        Image.open, torch.save = opener, saver
+        logging.disable(level)
+        if threads is None:
+            os.environ.pop("OMP_NUM_THREADS", None)

@@ -21,7 +21,7 @@ from nas_attn.tasks.detection.ultralytics.weights import TrainedYolo
 
 
 class Ultralytics(ModelSource):
-    prefix = PREFIX
+    prefix, has_fixed_normalisation = PREFIX, True
     example: ClassVar = {f"{PREFIX}NAME": "a detector's yaml or .pt file, such as ultralytics:yolo11n.yaml"}
 
     def __init__(self, name: str) -> None:
@@ -61,7 +61,7 @@ class Ultralytics(ModelSource):
         return call(script.take(build_yolo), [], self._given(**arguments))
 
     def published_inputs(self, knobs: Arguments) -> Arguments:
-        return {"image_size": (self.trained.side,) * 2, "resize": "letterbox"} if self.trained else {}
+        return {"image_size": self.trained.side, "resize": "letterbox"} if self.trained else {}
 
     def weights(self, arguments: Arguments) -> Mapping[str, Tensor]:
         """All but those of the class layers."""

@@ -86,7 +86,8 @@ def _sites(setup: Setup) -> Iterator[str]:
         group = list(members)
         name = f"{stage}.block{block}" if isinstance(block, int) else block
         positions = ", ".join(f"{site.position} ({site.channels})" for site in group)
-        yield f"{name:<16} {'×'.join(map(str, group[-1].output_size)):<8} {positions}"
+        part = f", in the {stage}" if isinstance(group[0].stage, str) and not name.startswith(stage) else ""
+        yield f"{name:<16} {'×'.join(map(str, group[-1].output_size)):<8} {positions}{part}"
 
 
 def _space(setup: Setup) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ _OPTIONS = ("activation", "end2end", "reg_max")
 _HEADS = ("Detect", "v10Detect")
 _SCALED_NAME = re.compile(r"(.*?yolov?\d+)([nsmlx])(.*)", re.IGNORECASE)
 _MOST_BYTES = 1 << 20
+_AREA_ATTENTION_CHANNELS = 64
 
 
 def read_description(name: Path) -> Description:
@@ -101,10 +103,28 @@ def at_scale(description: Description, knobs: Mapping[str, Any]) -> Description:
     width, depth = (as_number(knobs[name]) for name in ("width", "depth"))
     if not all(isinstance(each, int | float) and each > 0 for each in (width, depth)):
         raise UserError(f"width and depth must be positive numbers, not {width!r} and {depth!r}")
-    if not (scales := description.get("scales")):
-        factors = {"depth_multiple": depth, "width_multiple": width}
-        return description | {key: description.get(key, 1.0) * factor for key, factor in factors.items()}
-    if (scale := str(knobs["scale"]).lower()) not in scales:
-        raise unknown("scale", knobs["scale"], scales)
-    own_depth, own_width, most_channels = scales[scale]
-    return description | {"scale": scale, "scales": {scale: [own_depth * depth, own_width * width, most_channels]}}
+    if scales := description.get("scales"):
+        if (scale := str(knobs["scale"]).lower()) not in scales:
+            raise unknown("scale", knobs["scale"], scales)
+        own_depth, own_width, most = scales[scale]
+        resized = {"scale": scale, "scales": {scale: [own_depth * depth, own_width * width, most]}}
+    else:
+        own_depth, own_width = (description.get(key, 1.0) for key in ("depth_multiple", "width_multiple"))
+        most = math.inf
+        resized = {"depth_multiple": own_depth * depth, "width_multiple": own_width * width}
+    for part in ("backbone", "head") if width != 1 else ():
+        resized[part] = [_widened(row, own_width, width, most) for row in description[part]]
+    return description | resized
+
+
+def _widened(row: list[Any], own_width: float, width: float, most_channels: float) -> list[Any]:
+    """Mends the two layers that the library cannot build at a width between its own."""
+    source, repeats, layer, arguments = row
+    if layer == "CBLinear":  # YOLOv9e's, which it leaves unscaled
+        arguments = [[8 * math.ceil(each * width / 8) for each in arguments[0]], *arguments[1:]]
+    elif layer == "A2C2f":  # YOLO12's, whose heads need whole steps
+        step = _AREA_ATTENTION_CHANNELS / (own_width * width)
+        steps = max(round(min(arguments[0], most_channels) / step), 1)
+        steps -= steps > 1 and int(steps * step) > most_channels
+        arguments = [int(steps * step), *arguments[1:]]
+    return [source, repeats, layer, arguments]

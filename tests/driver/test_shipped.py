@@ -39,7 +39,8 @@ def test_the_spaces_that_no_study_uses_run(space, tiny, tmp_path):
     assert study.results()["architecture"].ne("plain").any()
 
 
-@pytest.mark.parametrize("name", [name for name in shipped("studies") if name not in STUDIES])
+# The studies across detectors are rehearsed beside those detectors.
+@pytest.mark.parametrize("name", ["m3att-kernels", "m3att-types"])
 def test_a_shipped_detection_study_passes_plan_and_a_shortened_run(name, shared, tmp_path):
     few = {"source": shared / "data/bccd", "image_size": 64, "max_train": 8, "max_val": 8, "max_test": 8}
     assert "Expected time" in nas_attn.plan(name, SHORTENED | {"data": few}, progress=False)

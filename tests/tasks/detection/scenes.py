@@ -8,6 +8,19 @@ from PIL import Image
 
 COLOURS = {"red": (250, 20, 20), "green": (20, 250, 20), "blue": (20, 20, 250)}
 SPLITS = {"train": 8, "val": 4, "test": 4}
+TINY_YOLO = {
+    "nc": 3,
+    "reg_max": 4,
+    "scales": {"n": [1, 0.25, 1024], "s": [1, 0.5, 1024]},
+    "backbone": [[-1, 1, "Conv", [channels, 3, 2]] for channels in (32, 64, 64, 128)],
+    "head": [
+        [-1, 1, "nn.Upsample", [None, 2]],
+        [[-1, 2], 1, "Concat", [1]],
+        [-1, 1, "Conv", [64, 3]],
+        [[6, 3], 1, "Detect", ["nc"]],
+    ],
+}
+"""A user's own yaml for Ultralytics."""
 
 
 class Scene(NamedTuple):
@@ -89,4 +102,13 @@ def as_yolo(root, made):
         root / "data.yaml",
         "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [red, green, blue]",
     )
+    return root
+
+
+def as_kitti(root, made):
+    for scene in made:
+        lines = ["{} 0.00 0 -1.57 {} {} {} {} 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5".format(*box) for box in scene.boxes]
+        put(root / scene.split / "image_2" / f"{scene.name}.png", scene.image)
+        put(root / scene.split / "label_2" / f"{scene.name}.txt", "\n".join(lines))
+        put(root / scene.split / "calib" / f"{scene.name}.txt", "P0: 7.07e+02 0.0 6.04e+02")
     return root

@@ -14,7 +14,7 @@ from nas_attn.tasks.detection import CROWD, DIFFICULT
 from nas_attn.tasks.detection.readers.keypoints import keypoint_numbers
 from nas_attn.tasks.detection.readers.prepare import prepare_boxes
 from tests.data.photographs import CHANGES, photograph
-from tests.tasks.detection.scenes import COLOURS, as_coco, as_voc, as_yolo, put, scenes, xml
+from tests.tasks.detection.scenes import COLOURS, as_coco, as_kitti, as_voc, as_yolo, put, scenes, xml
 
 
 def load(source, **settings):
@@ -49,10 +49,11 @@ def coco(tmp_path):
     return as_coco(tmp_path / "coco", scenes())
 
 
-def test_every_format_gives_the_same_data(voc, coco, yolo):
-    datasets = [load(source) for source in (voc, coco, yolo, yolo / "data.yaml")]
+def test_every_format_gives_the_same_data(voc, coco, yolo, tmp_path):
+    kitti = as_kitti(tmp_path / "kitti", scenes())
+    datasets = [load(source) for source in (voc, coco, yolo, yolo / "data.yaml", kitti)]
     assert len({dataset.fingerprint for dataset in datasets}) == 1
-    assert [dataset.notes for dataset in datasets] == [[]] * 4
+    assert [dataset.notes for dataset in datasets] == [[]] * 5
     assert (datasets[0].classes, sizes(datasets[0])) == (["blue", "green", "red"], [8, 4, 4])
 
 
@@ -259,6 +260,68 @@ def test_voc2007_trains_on_most_of_trainval(tmp_path):
         with tarfile.open(tmp_path / "packed" / name, "w") as archive:
             archive.add(tmp_path / "VOCdevkit", "VOCdevkit")
     assert load("voc2007", root=str(tmp_path / "packed")).fingerprint == unpacked.fingerprint
+
+
+def test_voc2012_adds_only_training_images(tmp_path):
+    made = scenes({"train": 20, "val": 10, "test": 8})
+    as_voc(tmp_path / "VOCdevkit/VOC2007", made[::2])
+    with pytest.raises(UserError, match="neither VOCdevkit/VOC2012 nor VOCtrainval_11-May-2012"):
+        load("voc2007+2012", root=str(tmp_path))
+    as_voc(tmp_path / "VOCdevkit/VOC2012", made[1::2])
+    both, alone = (load(name, root=str(tmp_path)) for name in ("voc2007+2012", "voc2007"))
+    assert sum(sizes(both)[:2]) == 30 and np.array_equal(both.splits["test"].images, alone.splits["test"].images)
+
+
+def test_kitti_as_it_is_downloaded(tmp_path):
+    made = [each._replace(split="training") for each in scenes({"train": 20}, [(64, 48)])]
+    made[0].boxes.append(("DontCare", 1, 2, 9, 8))
+    as_kitti(tmp_path, made)
+    put(tmp_path / "testing/image_2/p0.png", made[1].image)  # no labels, and the names of the training images
+    (file := tmp_path / "training/label_2/p1.txt").write_bytes(b"\xef\xbb\xbf" + file.read_bytes() + b"\r\n\r\n")
+    put(tmp_path / "training/label_2/p2.txt", "red 0 0 0 1 1")
+    dataset = load("kitti-object", root=str(tmp_path), image_size=(48, 64))
+    assert dataset.classes == sorted(COLOURS) and sum(sizes(dataset)) == 19 and says(dataset, "p2.txt")
+    rows = boxes_of(dataset)
+    assert rows[rows[:, 5] == CROWD].tolist() == [[1, 2, 9, 8, number, CROWD] for number in range(3)]
+    with pytest.raises(UserError, match="after registering"):
+        load("kitti-object")
+
+
+def test_classes_are_merged_renamed_or_dropped(voc, yolo):
+    counts = np.bincount(boxes_of(load(voc))[:, 4].astype(int))
+    for source in (voc, yolo):
+        merged = load(source, classes={"warm": ["Red", "green"]})
+        assert merged.classes == ["warm"] and len(boxes_of(merged)) == counts[1:].sum()
+        assert says(merged, f"Dropped {counts[0]} boxes", "blue")
+    assert load(voc, classes=["red", "blue"]).classes == ["blue", "red"]
+    for classes, message in [(["gren"], "Did you mean 'green'"), ({"a": "red", "b": "red"}, "listed for both")]:
+        with pytest.raises(UserError, match=message):
+            load(voc, classes=classes)
+
+
+@pytest.mark.parametrize(
+    "name, content, advice",
+    [
+        ("annotations.xml", '<annotations><image name="a.png"><box label="x"/></image></annotations>', "In CVAT"),
+        ("a.xml", "<annotation><object><polygon><pt><x>1</x></pt></polygon></object></annotation>", "LabelMe 3.0"),
+        ("a.json", '{"shapes": [{"label": "x", "points": [[1, 2], [9, 8]]}], "imagePath": "a.png"}', "labelme2coco"),
+    ],
+)
+def test_cvat_and_labelme_files_get_advice(name, content, advice, tmp_path):
+    put(tmp_path / "a.png", scenes()[0].image)
+    put(tmp_path / name, content)
+    for source in (tmp_path, tmp_path / name):
+        with pytest.raises(UserError, match=advice):
+            load(source)
+
+
+def test_a_letterbox_leaves_out_the_bars_that_every_image_has(voc, tmp_path):
+    wide = as_voc(tmp_path / "wide", scenes(shapes=[(96, 48), (96, 40)]))
+    trimmed, square = (load(wide, image_size=size, resize="letterbox") for size in (96, (96, 96)))
+    assert (trimmed.shape, square.shape) == ((3, 64, 96), (3, 96, 96))
+    assert set(map(bytes, trimmed.splits["val"].images)) == set(map(bytes, square.splits["val"].images[:, 16:80]))
+    assert sorted(boxes_of(square).tolist()) == sorted(np.add(boxes_of(trimmed), [0, 16, 0, 16, 0, 0]).tolist())
+    assert load(voc, image_size=96, resize="letterbox").shape == (3, 96, 96)  # some of these stand upright
 
 
 def test_blood_cells(shared):

@@ -11,9 +11,9 @@ from nas_attn.errors import UserError
 from nas_attn.models.settings import ModelSettings
 from nas_attn.study.loading import load_settings
 from nas_attn.tasks.detection import CROWD, DIFFICULT, ORDINARY
-from nas_attn.tasks.detection.augment import move
+from nas_attn.tasks.detection.augment import move, recolour
 from nas_attn.tasks.detection.metric import OVERLAPS, Matches
-from nas_attn.tasks.detection.networks.detector import detections
+from nas_attn.tasks.detection.networks.detector import Detector, detections
 from nas_attn.tasks.detection.task import Detection
 from nas_attn.training.recipe import Augmentation, Recipe
 
@@ -82,6 +82,38 @@ def test_boxes_move_with_their_images(seed, shift, flip, zoom):
             assert (box[:4] - seen).abs().max() <= 1
         else:
             assert len(rows) < 0.35 * 16 * 20 / (1 - zoom) ** 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mosaics_boxes_lie_on_the_objects_of_four_images(seed):
+    images = torch.zeros(8, 40, 56, 8, dtype=torch.uint8)
+    for number in range(8):  # each image's object has a channel and a class of its own
+        images[number, 6:34, 8:48, number] = 200
+    targets = torch.tensor([[[8.0, 6, 48, 34, number]] for number in range(8)])
+    augment, counts = Augmentation(shift=4, flip=True, zoom=0.3, mosaic=1), []
+    for image, boxes in zip(*move(images, targets, augment, torch.Generator().manual_seed(seed)), strict=True):
+        counts.append(int((boxes[:, 4] >= 0).sum()))
+        for box in boxes[: counts[-1]]:
+            rows, columns = (image[..., int(box[4])] > 60).nonzero(as_tuple=True)
+            seen = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+            assert (box[:4] - seen).abs().max() <= 1
+    assert max(counts) > 1
+
+
+def test_the_last_epochs_have_no_mosaics():
+    recipe = Recipe(epochs=10, augment=Augmentation(mosaic=1))
+    task = Detection(recipe, SimpleNamespace(dataset=SimpleNamespace(resize="pad"), normalise=lambda images: images))
+    images, labels = torch.rand(4, 8, 8, 3), torch.zeros(4, 1, 6)
+    for epoch, is_whole in ((7, False), (8, True), (0, False)):
+        task.begin_epoch(Detector(None, 1), epoch)
+        assert torch.equal(task.training_batch(images, labels, torch.Generator())[0], images) == is_whole
+
+
+def test_colours_change_and_greys_stay_grey():
+    images = torch.tensor([[[[100, 100, 100], [140, 80, 80]]]] * 50, dtype=torch.uint8)
+    grey, red = recolour(images, 0.4, torch.Generator().manual_seed(0))[:, 0].unbind(1)
+    assert grey.std(1).max() < 1e-3 and 60 <= grey.min() < 70 and 130 < grey.max() <= 140
+    assert (red.argmax(1) == 0).all() and (red[:, 1] - red[:, 2]).std() > 1 and (red[:, 0] / grey[:, 0]).std() > 0.05
 
 
 def test_the_recipe_fits_the_task():

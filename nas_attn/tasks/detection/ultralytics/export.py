@@ -30,7 +30,7 @@ yolo.predict("photo.jpg")
 yolo.train(data="data.yaml", epochs=100)
 yolo.export(format="onnx")
 
-again = model.yolo("runs/detect/train/weights/best.pt")
+again = model.yolo(yolo.trainer.best)  # the checkpoint that training saved
 ```
 
 Its classes are numbered as in the study's `data.yaml`, if that lists them all. A checkpoint refers to the classes in

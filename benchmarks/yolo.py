@@ -1,10 +1,11 @@
 """One Ultralytics yaml on BCCD, trained by its own trainer and by nas_attn, and each result scored by both.
 
-Usage: python benchmarks/yolo.py FOLDER TRAINER [SEED...], where TRAINER is ultralytics, ultralytics-tuned or nas_attn.
+Usage: python benchmarks/yolo.py FOLDER TRAINER [SEED...], where TRAINER is one of `TRAINERS`.
 
 BCCD is data/bccd under NAS_ATTN_TEST_DATA, and FOLDER gets a copy in YOLO's format and the runs. `ultralytics` has that
 library's defaults, with the images cached in memory and no plots. `ultralytics-tuned` also gets what suits a short run
-on a CPU: a step after every batch, and validation only at the end. The clock is the CPU time of one thread.
+on a CPU: a step after every batch, and validation only at the end. `nas_attn-short` has fewer epochs than the others.
+The clock is the CPU time of one thread. A run that FOLDER has already is only scored.
 """
 
 import copy
@@ -33,7 +34,12 @@ from nas_attn.training.scoring import predict
 
 MODEL, SIDE, EPOCHS, BATCH = "yolo11n.yaml", 128, 40, 16
 NAMES = ["WBC", "RBC", "Platelets"]
-TUNED = {"nbs": BATCH, "val": False}
+TRAINERS = {
+    "ultralytics": {},
+    "ultralytics-tuned": {"nbs": BATCH, "val": False},
+    "nas_attn": {},
+    "nas_attn-short": {"training.epochs": 30},
+}
 
 
 def in_yolo_format(voc: Path, folder: Path) -> Path:
@@ -74,28 +80,30 @@ def study(model: object, data: Path, seed: int = 0) -> dict[str, Any]:
 
 
 def scores(run: Path, data: Path) -> Iterator[str]:
-    """mAP at 0.5, and from 0.5 to 0.95, of the run's last weights."""
+    """mAP at 0.5, and from 0.5 to 0.95, on the test split, of the run's last weights."""
     from ultralytics import YOLO
 
-    if (weights := run / "weights/last.pt").exists():
-        given = study(weights, data)
-        with set_up(load_settings(given), given, progress=False) as setup:
-            worker, yolo = setup.worker("cpu"), YOLO(weights)
-            model = worker.build(setup.space.catalog.base.architecture({}), seed=0)
+    weights = run / "weights/last.pt"
+    given = study(weights if weights.exists() else MODEL, data)
+    workers = {}
+    for name, size in (("nas_attn", SIDE), ("nas_attn in a square", (SIDE, SIDE))):
+        with set_up(load_settings(given, {"data.image_size": size}), given, progress=False) as setup:
+            workers[name] = worker = setup.worker("cpu")
+    if weights.exists():
+        model, yolo = worker.build(setup.space.catalog.base.architecture({}), seed=0), YOLO(weights)
     else:
         opened = nas_attn.open_study(run)
-        worker = restore(opened, None, progress=False)
-        model = trained_model(opened, opened.results()["id"].item(), worker, progress=False).model
+        model = trained_model(opened, opened.results()["id"].item(), restore(opened, None, False), False).model
         names = [(name, worker.data.dataset.classes.index(name)) for name in NAMES]
         yolo = as_yolo(copy.deepcopy(model), names, SIDE, None)
-    for split in ("val", "test"):
-        labels = worker.data[split].labels.numpy()
-        found = predict(model, worker.task, worker.data, split, torch.arange(len(labels)), BATCH).numpy()
+    for name, worker in workers.items():
+        labels = worker.data["test"].labels.numpy()
+        found = predict(model, worker.task, worker.data, "test", torch.arange(len(labels)), BATCH).numpy()
         ours = [Matches(found, labels, len(NAMES), each).score(np.arange(len(labels))) for each in OVERLAPS.values()]
-        yield f"{split}, by nas_attn: {ours[0]:.1f} and {ours[1]:.1f}"
-        for rect in (True, False):  # its default pads each image by half a stride, to another size
-            box = yolo.val(data=data, split=split, rect=rect, plots=False, save_dir=run.parent / "val").box
-            yield f"{split}, by val(rect={rect}): {100 * box.map50:.1f} and {100 * box.map:.1f}"
+        yield f"by {name}: {ours[0]:.1f} and {ours[1]:.1f}"
+    for rect in (False, True):  # a square, or its default: bars of half a stride on every side
+        box = yolo.val(data=data, split="test", rect=rect, plots=False, save_dir=run.parent / "val").box
+        yield f"by val(rect={rect}): {100 * box.map50:.1f} and {100 * box.map:.1f}"
 
 
 if __name__ == "__main__":
@@ -106,11 +114,11 @@ if __name__ == "__main__":
     for seed in map(int, sys.argv[3:] or "012"):
         start, run = time.process_time(), root / f"{trainer}-{seed}"
         if not run.exists():
-            if trainer == "nas_attn":
+            if trainer.startswith("nas_attn"):
                 with TemporaryDirectory() as cache, mock.patch.dict(os.environ, NAS_ATTN_CACHE=cache):
-                    nas_attn.train(study(MODEL, data, seed), {}, run, progress=False)
+                    nas_attn.train(study(MODEL, data, seed), {}, run, TRAINERS[trainer], progress=False)
             else:
-                train_with_ultralytics(data, run, seed, TUNED if trainer == "ultralytics-tuned" else {})
+                train_with_ultralytics(data, run, seed, TRAINERS[trainer])
             print(f"{run.name}: {time.process_time() - start:.0f} s", file=sys.stderr)
         for line in scores(run, data):
             print(f"{run.name}: {line}", file=sys.stderr)

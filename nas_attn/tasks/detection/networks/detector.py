@@ -20,6 +20,9 @@ class Detector(nn.Module):
     This class is for a network with the methods `loss(outputs, targets)` and `decode(outputs)`.
     """
 
+    clips = True
+    """Whether boxes are cut at the image's edge."""
+
     def __init__(self, network: Any, classes: int) -> None:
         super().__init__()
         self.network: Any = network
@@ -58,7 +61,7 @@ class Detector(nn.Module):
         boxes, scores = self.candidates(images)
         if torch.jit.is_tracing():  # costs are counted on a trace, and leave suppression out, as papers do
             return boxes, scores
-        return detections(inside(boxes, images), scores, self.overlap, self.limit)
+        return detections(inside(boxes, images) if self.clips else boxes, scores, self.overlap, self.limit)
 
 
 class ListDetector(Detector):

@@ -84,6 +84,7 @@ def _read(
     tree: Tree, settings: DataSettings, only: Path | None = None, rows: dict[str, table.Row] | None = None
 ) -> Listing:
     tally = Tally()
+    files: list[Parts]
     reader, files = (coco, [(str(only),)]) if only else _format(tree, settings)
     if reader is kitti:
         tree = kitti.labelled_part(tree, files)

@@ -107,7 +107,7 @@ def at_scale(description: Description, knobs: Mapping[str, Any]) -> Description:
         if (scale := str(knobs["scale"]).lower()) not in scales:
             raise unknown("scale", knobs["scale"], scales)
         own_depth, own_width, most = scales[scale]
-        resized = {"scale": scale, "scales": {scale: [own_depth * depth, own_width * width, most]}}
+        resized: Description = {"scale": scale, "scales": {scale: [own_depth * depth, own_width * width, most]}}
     else:
         own_depth, own_width = (description.get(key, 1.0) for key in ("depth_multiple", "width_multiple"))
         most = math.inf

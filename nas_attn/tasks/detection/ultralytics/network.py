@@ -47,6 +47,8 @@ def set_classes(network: Any, classes: int) -> None:
 class UltralyticsDetector(Detector):
     """A network with two heads detects with the one that needs suppression, as in the library's `val`."""
 
+    clips = False  # nor does `val`, and it would raise the score above that one
+
     def __init__(self, network: Any, classes: int) -> None:
         super().__init__(network, classes)
         self.overlap = 0.7

@@ -78,4 +78,4 @@ def keep_attention_in_training(untrained: Callable[[], Any]) -> None:
             network.load(weights)
         return network
 
-    DetectionTrainer.get_model = get_model  # type: ignore[method-assign, assignment]
+    DetectionTrainer.get_model = get_model

@@ -84,8 +84,8 @@ def _read(
     tree: Tree, settings: DataSettings, only: Path | None = None, rows: dict[str, table.Row] | None = None
 ) -> Listing:
     tally = Tally()
-    files: list[Parts]
-    reader, files = (coco, [(str(only),)]) if only else _format(tree, settings)
+    named_file: list[Parts] = [(str(only),)]
+    reader, files = (coco, named_file) if only else _format(tree, settings)
     if reader is kitti:
         tree = kitti.labelled_part(tree, files)
     annotations = reader.read(tree, files, settings, tally)

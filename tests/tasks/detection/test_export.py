@@ -13,6 +13,7 @@ from torchvision.ops import box_iou
 import nas_attn
 from nas_attn.export.writer import write_export
 from nas_attn.tasks.detection.task import Detection
+from tests.tasks.detection.exported import check_in_this_process
 from tests.tasks.detection.scenes import as_voc, scenes
 
 MADE = scenes({"train": 48, "val": 8, "test": 8})
@@ -47,7 +48,7 @@ def study(project, model, epochs):
     return {
         "task": "detection",
         "model": model,
-        "data": {"source": str(project / "data"), "image_size": 64},
+        "data": {"source": str(project / "data"), "image_size": 64, "folds": 1},
         "space": {"attention": ["none", "eca"], "where": {"stages": ["outputs", "neck"], "position": "after"}},
         "training": {"epochs": epochs, "batch_size": 8, "learning_rate": 0.02, "precision": "float32"},
         "search": {"trials": 1},
@@ -76,6 +77,7 @@ def test_the_manuals_example_is_searched_reported_and_exported(project, tmp_path
 )
 def test_other_kinds_learn_and_run_by_themselves(project, tmp_path, monkeypatch, model):
     monkeypatch.chdir(project)
+    check_in_this_process(monkeypatch)
     architecture = {"attention": {"stage2.end": "se"}}
     trained = nas_attn.train(study(project, model, 25), architecture, tmp_path / "s", progress=False)
     assert trained.results()["test_accuracy"].item() > 40

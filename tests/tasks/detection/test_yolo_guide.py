@@ -6,7 +6,6 @@ import json
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import onnx
@@ -16,7 +15,9 @@ from typer.testing import CliRunner
 
 import nas_attn
 from nas_attn.cli.main import app
+from nas_attn.guest import as_guest
 from nas_attn.study.loading import load_settings
+from tests.tasks.detection.exported import check_in_this_process, imported
 from tests.tasks.detection.scenes import COLOURS, TINY_YOLO, as_yolo, scenes
 
 GUIDE = (Path(__file__).parents[3] / "docs/yolo.md").read_text("utf-8")
@@ -41,6 +42,7 @@ def project(tmp_path_factory, no_network):
         (folder / name).write_text(text)
     printed = []
     with pytest.MonkeyPatch.context() as patch:
+        check_in_this_process(patch)
         patch.chdir(folder)
         for _, *words in map(shlex.split, COMMANDS.splitlines()):
             more = [f"--set={key}={value}" for key, value in SHORTENED.items()]
@@ -54,23 +56,13 @@ def project(tmp_path_factory, no_network):
 
 @pytest.fixture
 def model(project, monkeypatch):
-    """The exported module. The patch that it makes to the library's trainer is undone afterwards."""
     from ultralytics import utils
-    from ultralytics.models.yolo.detect import DetectionTrainer
 
-    folder = project[0]
-    monkeypatch.chdir(folder)
-    monkeypatch.setattr(utils, "RUNS_DIR", folder / "runs")
-    monkeypatch.setattr(DetectionTrainer, "get_model", DetectionTrainer.get_model)
-    monkeypatch.syspath_prepend(folder / "exports/cells")
-    threads = torch.get_num_threads()
-    with monkeypatch.context() as without:
-        for name in [name for name in sys.modules if name.partition(".")[0] == "nas_attn"]:
-            without.setitem(sys.modules, name, None)
-        yield __import__("model")
-    del sys.modules["model"]
-    torch.set_num_threads(threads)
-    torch.use_deterministic_algorithms(False)
+    monkeypatch.chdir(project[0])
+    monkeypatch.setattr(utils, "RUNS_DIR", project[0] / "runs")
+    with as_guest(), imported(project[0] / "exports/cells") as module:
+        yield module
+    torch.use_deterministic_algorithms(False)  # which its trainer switches on
 
 
 def test_plan_and_report_name_the_yamls_layers(project):

@@ -15,7 +15,7 @@ test: $(VENV)/.development
 test-cuda: $(VENV)/.development
 	$(BIN)/pytest -q -m cuda
 
-# The oldest Ray that can be joined, and the oldest that a search starts by itself.
+# The oldest Ray that can be joined, and the oldest that a search starts by itself. Neither has a build for Python 3.14.
 test-old-ray: $(OLD_RAY)/2.49.0/ray $(OLD_RAY)/2.54.0/ray
 	PYTHONPATH=$(OLD_RAY)/2.49.0:$(CURDIR) $(BIN)/pytest -q tests/runners/test_cluster.py tests/runners/test_ray_versions.py
 	PYTHONPATH=$(OLD_RAY)/2.54.0:$(CURDIR) $(BIN)/pytest -q tests/runners/test_private_ray.py tests/runners/test_mishaps.py

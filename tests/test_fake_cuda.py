@@ -70,7 +70,7 @@ def test_a_backbone_keeps_its_maps_on_the_gpu_and_in_16_bits(name):
 
 
 def task_on(device, name, recipe):
-    data = Data(SimpleNamespace(classes=["a", "b", "c"]), [0.0] * 3, [1.0] * 3, torch.device(device))
+    data = Data(SimpleNamespace(classes=["a", "b", "c"], resize="pad"), [0.0] * 3, [1.0] * 3, torch.device(device))
     return TASKS[name].load()(recipe, data)
 
 

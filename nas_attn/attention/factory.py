@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
 from itertools import chain, count
 from types import NoneType
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import torch
 from torch import nn
@@ -18,7 +18,6 @@ from nas_attn.attention.table import TYPES, AttentionType, Limit
 from nas_attn.errors import UserError, unknown
 
 Size = tuple[int, int]
-Target = TypeVar("Target", bound=Callable[..., Any])
 KnobItems = tuple[tuple[str, Any], ...]
 LARGEST = 4096
 # Knobs that multiply the cost of a layer, or the number of layers, stop much earlier.
@@ -93,7 +92,7 @@ def signature(type: str, channels: int, size: Size, knobs: Mapping[str, Any]) ->
     return type, _structure(type, channels, (size[0], size[1]), tuple(sorted(checked.items())))
 
 
-def register(
+def register[Target: Callable[..., Any]](
     name: str, *, summary: str = "", paper: str = "", unfit: Limit | None = None
 ) -> Callable[[Target], Target]:
     """Decorator that adds a type: a class, a function that returns a module, or a function of the feature map.

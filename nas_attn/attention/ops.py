@@ -8,18 +8,17 @@ gradient laid out unlike its map slows every operation that follows.
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def fast_path(plain: Callable[P, R], when: Callable[[Tensor], bool] | None = None) -> Callable[[Callable[P, R]], None]:
+def fast_path[**P, R](
+    plain: Callable[P, R], when: Callable[[Tensor], bool] | None = None
+) -> Callable[[Callable[P, R]], None]:
     """Rebind the name of `plain`, so that the decorated function takes eager calls whose first tensor suits `when`."""
 
     def install(fast: Callable[P, R]) -> None:

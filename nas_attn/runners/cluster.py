@@ -14,7 +14,6 @@ from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nas_attn.errors import StudyError, UserError
-from nas_attn.runners.interface import Result
 from nas_attn.study.identity import mismatch, versions
 from nas_attn.study.settings import ClusterSettings
 
@@ -108,7 +107,7 @@ def check_versions(request: Request, patience: float) -> None:
             raise StudyError(f"node {name} has {problem}")
 
 
-def on_each_node(
+def on_each_node[Result](
     function: Callable[[], Result],
     patience: float,
     wanted: Callable[[dict[str, Any]], bool] = bool,

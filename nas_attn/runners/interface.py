@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from nas_attn.space.architecture import Architecture
 from nas_attn.study.records import DeviceCheck, Outcome
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -80,5 +78,5 @@ class Runner(Protocol):
           study folder that cannot be written, with a `StudyError`.
         """
 
-    def measure(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def measure[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call `function(worker, *arguments)` on the study's `latency.device`, on which nothing trains meanwhile."""

@@ -10,7 +10,7 @@ import torch
 
 from nas_attn.errors import StudyError, UserError
 from nas_attn.guest import threads
-from nas_attn.runners.interface import Job, Queue, Result, Runner, is_final
+from nas_attn.runners.interface import Job, Queue, Runner, is_final
 from nas_attn.runners.lanes import side_by_side
 from nas_attn.runners.worker import Worker
 from nas_attn.study.folder import Store
@@ -63,7 +63,7 @@ class LocalRunner(Runner):
         except torch.AcceleratorError as error:
             raise StudyError(f"the GPU failed: {error}") from error
 
-    def measure(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def measure[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(self._worker, *arguments)
 
     def _run_one(self, job: Job, queue: Queue) -> None:

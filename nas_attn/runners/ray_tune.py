@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from nas_attn.errors import StudyError
 from nas_attn.runners import bridge, cluster, connecting, measuring
 from nas_attn.runners.cluster import Request
-from nas_attn.runners.interface import Queue, Result, Runner
+from nas_attn.runners.interface import Queue, Runner
 from nas_attn.runners.local import cluster_address, joins_cluster, local_device
 from nas_attn.runners.packing import Packing
 from nas_attn.runners.shipping import FolderServer, RemoteStore, Shipment
@@ -128,7 +128,7 @@ class RayRunner(Runner):
         if link.error:
             raise link.error
 
-    def measure(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def measure[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         if self._worker.settings.latency.device == "cuda" and ray.cluster_resources().get("GPU"):
             return self._on_idle_gpu(function, *arguments)
         return function(self._worker, *arguments)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nas_attn.attention import TYPES, create, signature, unfit
+from nas_attn.attention import TYPES, create, ops, signature, unfit
 from nas_attn.models.cost import count
 from nas_attn.tasks.classification.readers.named import SAMPLE_FILE
 
@@ -134,7 +134,7 @@ def test_eager_shortcuts_give_the_values_and_gradients_of_the_plain_formulas(nam
         twin, x = copy.deepcopy(module), torch.randn(3, channels, *size, dtype=torch.float64)
         fast = step(module.to(memory_format=layout), x.clone(memory_format=layout))
         with monkeypatch.context() as patch:
-            patch.setattr(torch.jit, "is_tracing", lambda: True)
+            patch.setattr(ops, "is_eager", lambda x: False)
             torch.testing.assert_close(fast, step(twin, x), atol=1e-4, rtol=1e-4)
 
 

@@ -41,6 +41,21 @@ def test_attention_without_weights_is_not_free():
     assert (cost.macs, cost.other_ops) == (0, 1024 + 16 + 1024)
 
 
+def test_work_that_is_thrown_away_is_not_counted_but_work_on_a_view_is():
+    def forward(x):
+        x.sigmoid()
+        y = x + 1
+        y[:, :2].mul_(2)
+        return y
+
+    assert count(Applying(forward), torch.randn(1, 8)).other_ops == 8 + 2
+
+
+def test_the_products_inside_a_transformer_layer_are_counted():
+    cost = count(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.randn(1, 5, 8))
+    assert (cost.macs, cost.uncounted) == (5 * (4 * 8 * 8 + 2 * 8 * 16 + 2 * 5 * 8), ())
+
+
 def test_an_unknown_operation_is_named():
     assert count(Applying(torch.erfinv), torch.rand(1, 4)).uncounted == ("aten::erfinv",)
 

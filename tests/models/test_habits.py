@@ -127,7 +127,7 @@ def test_a_branch_that_only_an_identity_hands_over_has_a_pre_add_site():
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        (lambda: [torch.jit.script(nn.Conv2d(3, 3, 12))], "TorchScript"),
+        (lambda: [torch.jit.ScriptModule()], "TorchScript"),
         (lambda: [nn.Unflatten(1, (1, 3)), nn.Conv3d(1, 3, (3, 12, 12))], "3-D convolutions"),
         (lambda: [nn.Conv2d(3, 3, 28)], "but does on 28×28"),
         (lambda: [nn.Conv2d(3, 3, 3), nn.Bilinear(3, 3, 3)], "TypeError.*one N×C×H×W tensor"),

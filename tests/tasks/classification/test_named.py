@@ -23,7 +23,7 @@ from nas_attn.errors import UserError
 from nas_attn.tasks import named_datasets
 from nas_attn.tasks.classification import SAMPLE
 from nas_attn.tasks.classification.readers import named
-from nas_attn.tasks.detection import VOC2007
+from nas_attn.tasks.detection import KITTI, VOC2007, VOC2007_2012
 
 OFFICIAL_ARCHIVES = named.archives
 
@@ -126,7 +126,7 @@ def test_a_download_an_archive_and_an_unpacked_copy_agree(publish, load, content
 
 
 def test_every_name_has_a_reader_that_expects_the_official_files():
-    assert {SAMPLE, VOC2007, *named.NAMED} == set(named_datasets())
+    assert {SAMPLE, VOC2007, VOC2007_2012, KITTI, *named.NAMED} == set(named_datasets())
     for name, entry in named.NAMED.items():
         assert {archive.name for archive in OFFICIAL_ARCHIVES(name)} == set(entry.files)
 

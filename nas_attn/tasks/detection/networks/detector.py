@@ -22,6 +22,8 @@ class Detector(nn.Module):
 
     clips = True
     """Whether boxes are cut at the image's edge."""
+    is_counted = False
+    """Costs leave suppression out, as papers do."""
 
     def __init__(self, network: Any, classes: int) -> None:
         super().__init__()
@@ -59,7 +61,7 @@ class Detector(nn.Module):
 
     def detect(self, images: Tensor) -> Any:
         boxes, scores = self.candidates(images)
-        if torch.jit.is_tracing():  # costs are counted on a trace, and leave suppression out, as papers do
+        if self.is_counted:
             return boxes, scores
         return detections(inside(boxes, images) if self.clips else boxes, scores, self.overlap, self.limit)
 

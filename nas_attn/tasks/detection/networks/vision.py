@@ -92,7 +92,7 @@ class TwoStageDetector(ListDetector):
             best, chosen = objectness.topk(min(rpn.pre_nms_top_n(), objectness.shape[1]))
             level = inside(_moved(rpn.box_coder, places[chosen], take(moves.unflatten(1, (-1, 4)), chosen)), images)
             kept = ((level[..., 2:] - level[..., :2]).amin(2) >= rpn.min_size) & (best.sigmoid() >= rpn.score_thresh)
-            if not torch.jit.is_tracing():
+            if not self.is_counted:
                 kept = survivors(level, torch.zeros_like(chosen), kept, rpn.nms_thresh)
             boxes.append(level)
             scores.append(torch.where(kept, best, -torch.inf))

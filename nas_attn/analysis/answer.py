@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from nas_attn.analysis.confirmation import Round, finished_rounds
+from nas_attn.analysis.confirmation import SAME_COST_WITHIN, Round, finished_rounds
 from nas_attn.analysis.recommendation import Recommendation, against_model, against_rival
 from nas_attn.analysis.study import Study
 from nas_attn.analysis.wording import amount, interval, metric_name, one_line
@@ -18,6 +18,7 @@ LEAST_ACTIVITY = 0.01
 _LONGEST_NAME = 120
 _SEEDS_WORTH_TRYING = 100
 _SAVINGS = {"params": "fewer parameters", "macs": "fewer MACs", "latency": "less latency"}
+_RUNTIMES = {"onnx": "ONNX Runtime", "torch": "PyTorch"}
 _CANNOT_TELL = "This study cannot tell whether attention helps"
 
 
@@ -101,6 +102,7 @@ class _Answer:
         yield self._figures()
         if self.recommendation.win:
             yield from self.comparisons(self.pick, "It")
+            yield from self._speed()
             yield from self._gates()
         elif len(self.finalists):
             witness = (self.winners if len(self.winners) else self.finalists).iloc[0]
@@ -158,6 +160,12 @@ class _Answer:
         pairs: Any = zip(*(last.runs(name, last.ends[row["id"]]) for name in (row["id"], rival)), strict=True)
         if lost := sum(run.status == "diverged" and other.status == "complete" for run, other in pairs if other):
             yield f"That counts {counted(lost, 'run')} that diverged as 0."
+
+    def _speed(self) -> Iterator[str]:
+        if ratios := self.history.relative_latencies.get(self.pick["id"]):
+            times = " and ".join(f"{ratio:.2f} times as long in {_RUNTIMES[name]}" for name, ratio in ratios.items())
+            warning = "It is cheaper, but slower. " * (next(iter(ratios.values())) > 1 + SAME_COST_WITHIN)
+            yield f"{warning}Compared with the model as given, it takes {times}."
 
     def _gates(self) -> Iterator[str]:
         pick = self.pick

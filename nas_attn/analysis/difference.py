@@ -133,9 +133,11 @@ def typical_image_variance(images: int) -> float:
     return 100**2 * (TYPICAL_DISAGREEMENT + _UNSEEN_DISAGREEMENTS / images) / images
 
 
-def smallest_effect(images: int, comparisons: int) -> float:
+def smallest_effect(images: int, comparisons: int, folds: int = 1) -> float:
     """The gain, in points, that an evaluation set of this size would reveal four times in five with unlimited seeds."""
-    return float(ndtri(1 - error_rate(1, comparisons) / 2) + ndtri(POWER)) * math.sqrt(typical_image_variance(images))
+    overlap = folds / (folds - 1) if folds > 1 else 0  # what `_overlap` adds where only the images' luck differs
+    deviation = math.sqrt((1 + overlap) * typical_image_variance(images))
+    return float(ndtri(1 - error_rate(1, comparisons) / 2) + ndtri(POWER)) * deviation
 
 
 def looks_up_to(most: int, step: int, folds: int = 1) -> list[Look]:

@@ -1,5 +1,6 @@
 """What each type, stage, position and knob contributes, as contrasts of the accuracy model."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +58,7 @@ def contrasts(domain: Domain) -> list[Contrast]:
         types = dict.fromkeys(domain.slots[at].options[i]["type"] for at in options for i in options[at])
         placements = [_placements(domain, _matching(domain, {**wanted, "type": each}, stage)) for each in types]
         # Each type counts equally, however many settings it has.
-        settings = min(np.lcm.reduce([len(each) for each in placements]), 4 * max(map(len, placements)))
+        settings = min(math.lcm(*map(len, placements)), 4 * max(map(len, placements)))
         attention = np.concatenate([each[np.arange(settings) % len(each)] for each in placements])
         pairs = rng.permutation(len(attention) * len(backbones))[:MAX_PAIRS]
         control = backbones[pairs % len(backbones)]
@@ -148,6 +149,8 @@ def effects(surrogate: Surrogate) -> list[Effect]:
         excess = max(1.0, np.average(relative_noise, weights=shares))
         margin = quantile * slope * (variance * excess) ** 0.5
         runs = np.any([np.isin(surrogate.points[:, at], options) for at, options in each.options.items()], axis=0)
+        if each.kind == "backbone":  # its runs say nothing until the first value has some too
+            runs &= (surrogate.points[:, next(iter(each.options))] == 0).any()
         interval = float(estimate), float(estimate - margin), float(estimate + margin)
         found.append(Effect(each.kind, each.type, each.stage, each.name, each.value, *interval, int(runs.sum())))
     return found

@@ -21,7 +21,7 @@ from nas_attn.runners.local import LocalRunner, joins_cluster, local_device, unu
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.spec import SpaceSpec
 from nas_attn.strategy.confirmation import Retraining, candidate_architecture
-from nas_attn.strategy.phases import Succession, phases
+from nas_attn.strategy.phases import Succession, phases, time_the_pick
 from nas_attn.strategy.search import Phase, Search
 from nas_attn.study.folder import FolderStore, Ownership, claim, read_history, recorded_settings
 from nas_attn.study.loading import StudySource, load_settings
@@ -127,6 +127,7 @@ def _conduct(
             queue = Succession(shown, pauses=setup.settings.needs_latency)
             while queue.advance():
                 runner().run(queue)
+        time_the_pick(sitting)
         _account_for_time(sitting)
         if len(sitting.history.order) == events:
             log.warning("%s", _nothing_left(sitting, command, destination.folder))

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import joblib
 import psutil
 import torch
 
@@ -91,7 +92,7 @@ def _devices() -> Iterator[Finding]:
         kinds[device_name(cpu)] = cpu
         if shutil.which("nvidia-smi") and not torch.backends.cuda.is_built():
             yield Finding("note", f"NVIDIA's driver is installed, but {gpu_problem()}.")
-        yield Finding("ok", f"No GPU, so runs train on {psutil.cpu_count()} cores of {device_name(cpu)}")
+        yield Finding("ok", f"No GPU, so runs train on {joblib.cpu_count()} cores of {device_name(cpu)}")
     for name, device in kinds.items():
         try:
             with torch.cuda.device(device) if device.type == "cuda" else nullcontext():

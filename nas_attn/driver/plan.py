@@ -63,10 +63,10 @@ def _data(setup: Setup) -> Iterator[str]:
     if not TASKS[setup.settings.task].load().counts_right_images:
         return
     images = len(dataset.splits["test"]) + len(dataset.splits["train"]) * (folds > 1)
-    effect = smallest_effect(images, confirm.finalists + len(setup.settings.candidates))
+    effect = smallest_effect(images, confirm.finalists + len(setup.settings.candidates), folds)
     yield (
-        f"With any number of seeds, {images:,} test images can reveal a gain of about {effect:.1f} points or more "
-        f"(if two networks always differ on {TYPICAL_DISAGREEMENT:.0%} of images)."
+        f"At best, {images:,} test images can reveal a gain of about {effect:.1f} points. That is with any number of "
+        f"seeds, and for networks that always differ on only {TYPICAL_DISAGREEMENT:.0%} of images."
     )
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import gettempdir
 
@@ -19,7 +20,7 @@ from nas_attn.runners.worker import Worker, make_space
 from nas_attn.scratch import scratch_folder
 from nas_attn.space.architecture import Architecture
 from nas_attn.space.catalog import Placement, module_key
-from nas_attn.study.records import Latency, LatencyParts
+from nas_attn.study.records import Latency, LatencyParts, RelativeLatency
 
 Call = Callable[[], object]
 GIVEN = Architecture.of({}, {})
@@ -31,7 +32,7 @@ _MOST_RETIMINGS = 4
 
 def given_latency(worker: Worker) -> Latency:
     """The quietest of several stretches: other work on the machine only ever adds time."""
-    call = _network(worker, GIVEN)
+    call = _network(worker, GIVEN, worker.settings.latency)
     stretches = [readings([call], worker.settings.latency, _SECONDS_PER_NETWORK)[0] for _ in range(_STRETCHES)]
     return _summary(GIVEN, min(stretches, key=lambda each: float(np.median(each))))
 
@@ -40,9 +41,10 @@ def latencies(
     worker: Worker, architectures: list[Architecture], given: float, limit: float = math.inf
 ) -> list[Latency]:
     """`given` is the latency of the model as given. Timing goes on while `limit` is within a network's spread."""
-    reference, settings, found = _network(worker, GIVEN), worker.settings.latency, []
+    settings = worker.settings.latency
+    reference, found = _network(worker, GIVEN, settings), []
     for architecture in architectures:
-        calls, scaled = [reference, _network(worker, architecture)], np.empty(0)
+        calls, scaled = [reference, _network(worker, architecture, settings)], np.empty(0)
         for attempt in range(1 + _MOST_RETIMINGS):
             plain, own = readings(calls, settings, _SECONDS_PER_NETWORK * 2**attempt)
             timing = _summary(architecture, scaled := np.append(scaled, given * own / plain))
@@ -50,6 +52,17 @@ def latencies(
                 break
         found.append(timing)
     return found
+
+
+def relative_latency(worker: Worker, architecture: Architecture) -> RelativeLatency:
+    ratios = {}
+    for runtime in ("onnx", "torch"):
+        settings = worker.settings.latency.model_copy(update={"runtime": runtime})
+        with suppress(UserError):  # not every network has an ONNX graph
+            calls = [_network(worker, each, settings) for each in (GIVEN, architecture)]
+            plain, own = readings(calls, settings, _SECONDS_PER_NETWORK)
+            ratios[runtime] = round(float(np.median(own / plain)), 3)
+    return RelativeLatency(architecture.id, ratios)
 
 
 def latency_parts(worker: Worker, given: float) -> LatencyParts:
@@ -104,8 +117,8 @@ def _summary(architecture: Architecture, milliseconds: np.ndarray) -> Latency:
     return Latency(architecture.id, median, low, high)
 
 
-def _network(worker: Worker, architecture: Architecture) -> Call:
-    factory, settings = worker.factory, worker.settings.latency
+def _network(worker: Worker, architecture: Architecture, settings: LatencySettings) -> Call:
+    factory = worker.factory
     model = factory.build(architecture.backbone, architecture.attention, seed=0)
     if settings.runtime == "torch":
         return _eager(model, factory.example, settings)

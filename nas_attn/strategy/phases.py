@@ -1,8 +1,10 @@
 """The phases of a search, in order. Resuming, extending and starting anew are all this one path."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from nas_attn.analysis.confirmation import members
+from nas_attn.analysis.study import Study
 from nas_attn.errors import UserError
 from nas_attn.runners import latency
 from nas_attn.runners.interface import Job
@@ -81,6 +83,14 @@ def check_satisfiable(space: Space) -> None:
     space.check_constraints()
     if Proposer(space, "grid").ask(0) is None:
         raise UserError(f"constraints: no network of the space meets all of {dict(space.constraints)} at once")
+
+
+def time_the_pick(search: Search) -> None:
+    """Fewer parameters or MACs need not mean less time. This must wait until no worker holds the device."""
+    history, pick = search.history, Study(Path(), search.history).recommendation()
+    is_cheaper = pick and pick.win in ("cheaper", "both") and search.settings.cost != "latency"
+    if pick and is_cheaper and pick.id not in history.relative_latencies:
+        search.ledger.append(search.runner().measure(latency.relative_latency, search.architecture(pick.id)))
 
 
 def _record_latencies(search: Search, names: list[str]) -> None:

@@ -238,6 +238,15 @@ class Latency:
 
 
 @dataclass
+class RelativeLatency:
+    """By runtime, a pick's latency as a multiple of the model's as given."""
+
+    id: str
+    ratios: dict[str, float]
+    kind: Literal["relative_latency"] = "relative_latency"
+
+
+@dataclass
 class LatencyParts:
     """Milliseconds of each backbone, and what each option adds, by attention slot and backbone."""
 
@@ -262,7 +271,7 @@ class DeviceCheck:
 
 Record = (
     StudyRecord | BackboneRecord | ArchitectureRecord | Start | Finish | Clock | Estimates | RoundRecord | Latency
-) | (LatencyParts | Ablation | DeviceCheck)
+) | (LatencyParts | RelativeLatency | Ablation | DeviceCheck)
 
 
 @dataclass
@@ -280,6 +289,7 @@ class History:
     checks: dict[str, DeviceCheck] = field(default_factory=dict)
     estimates: Estimates = field(default_factory=Estimates)
     latency_parts: LatencyParts | None = None
+    relative_latencies: dict[str, dict[str, float]] = field(default_factory=dict)
     elapsed: float = 0.0
     """Seconds that searches have spent on this study."""
 
@@ -328,6 +338,8 @@ class History:
                 timed.latency, timed.latency_low, timed.latency_high = record.latency, record.low, record.high
             case LatencyParts():
                 self.latency_parts = record
+            case RelativeLatency():
+                self.relative_latencies[record.id] = record.ratios
             case RoundRecord():
                 self.rounds.append(record)
             case Ablation():

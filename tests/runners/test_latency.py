@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nas_attn
+from nas_attn.analysis.answer import answer
 from nas_attn.driver.setup import set_up
 from nas_attn.runners import latency
 from nas_attn.study.loading import load_settings
@@ -39,6 +40,19 @@ def test_limits_can_be_relative_and_latency_can_be_that_of_onnx_runtime(tiny, tm
     assert study.history.limits == {"params": 1.005 * given.params, "latency": 9 * given.latency}
     assert len(results) == 2 and (results["params"] <= 1.005 * given.params).all()
     assert (results["latency_low"] <= results["latency"]).all()
+
+
+def test_a_cheaper_pick_is_timed_and_the_answer_says_if_it_is_slower(tiny, tmp_path):
+    # Everything scores alike, so the network with SK wins by its fewer parameters.
+    sk = {"attention": {"stage*.block*.replace": "sk"}}
+    tiny |= {"candidates": [sk], "search": {"trials": 0}, "confirm": {"seeds": 2, "tolerance": 20}}
+    study = nas_attn.search(tiny, tmp_path, {"training.metric": lambda scores, labels: 50.0}, progress=False)
+    ratios = study.history.relative_latencies[study.recommendation().id]
+    assert list(ratios) == ["onnx", "torch"] and min(ratios.values()) > 0
+    for ratio, is_slower in ((1.3, True), (0.8, False)):
+        ratios["onnx"] = ratio
+        text = " ".join(answer(study)[1])
+        assert f"{ratio}0 times as long in ONNX Runtime" in text and ("but slower" in text) == is_slower
 
 
 @pytest.mark.parametrize("limit", ["0x", "x", "-1x", "fast"])

@@ -43,7 +43,7 @@ def confusion(view: "View", paper: "Paper") -> Iterator["Drawing"]:
             axes.set_yticks(edges[1:] - 0.5, names)
             axes.set_xticks(edges[1:] - 0.5)
         if cell >= _SMALLEST_CELL_WITH_TEXT:
-            for label, guess in np.argwhere(counts):
+            for label, guess in np.argwhere(counts).tolist():
                 colour = "white" if shares[label, guess] > 55 else "black"
                 axes.text(guess + 1, label + 1, counts[label, guess], ha="center", va="center", color=colour, size=6)
         caption = f"The test images of each class, by the guess of one seed of {row['label']}."

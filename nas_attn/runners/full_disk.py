@@ -7,8 +7,8 @@ import traceback
 from nas_attn.errors import StudyError
 
 _CODES = (errno.ENOSPC, errno.EDQUOT)
-_FAILED_SAVE = ("] . unexpected pos ", "PytorchStreamWriter failed writing")
-"""All that `torch.save` says when it cannot write to a path."""
+_FAILED_SAVE = ("] . unexpected pos ", "PytorchStreamWriter failed writing", "basic_ios::clear: iostream error")
+"""All that `torch.save` says when it cannot write to a path, in one version or another."""
 
 
 def stop_if_disk_is_full(error: Exception) -> None:

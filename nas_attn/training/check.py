@@ -38,7 +38,9 @@ def faulty_parts(trainer: Callable[[Collection[Part]], Trainer]) -> dict[Part, s
     """The parts that fail or disagree, with what each did. `trainer` starts one and the same run without some parts."""
     with exact_convolutions(), untuned_convolutions():
         try:
-            plain = _change(trainer(PARTS))
+            first = trainer(PARTS)
+            plain, can_mix = _change(first), first.native_precision is not None
+            del first  # so that only one trainer holds memory at a time
         except torch.AcceleratorError:
             raise
         except Exception:  # not the fast path's fault; the network's own run will report it
@@ -69,7 +71,7 @@ def faulty_parts(trainer: Callable[[Collection[Part]], Trainer]) -> dict[Part, s
         exact = sorted(PARTS - {"mixed precision"})
         if together := fault(exact):
             faults = {part: alone for part in exact if (alone := fault([part]))} or dict.fromkeys(exact, together)
-        if mixed := fault(PARTS.difference(faults)):
+        if can_mix and (mixed := fault(PARTS.difference(faults))):
             faults["mixed precision"] = mixed
         return faults
 

@@ -70,8 +70,8 @@ class Trainer:
         self.curve: list[tuple[float, float | None]] = []
         """Each epoch's mean training loss and validation score. The last epoch's score is left to the caller."""
 
-        is_mixed = recipe.precision == "auto" and "mixed precision" not in without
-        self.precision = mixed_precision(data.device) if is_mixed else None
+        self.native_precision = mixed_precision(data.device) if recipe.precision == "auto" else None
+        self.precision = None if "mixed precision" in without else self.native_precision
         self._built_in = built_in
         self.scaler = torch.amp.GradScaler(data.device.type, enabled=self.precision == torch.float16)
         self.loss_sum = torch.zeros((), device=data.device)

@@ -83,7 +83,9 @@ def test_the_scores_are_those_of_the_recorded_run_and_name_the_files(settings, s
     assert 100 * (guesses["label"] == guesses["guess"]).mean() == pytest.approx(run["test_accuracy"])
     labels = pd.read_csv(settings["data"]["source"]).set_index("file")["label"]
     assert labels[[name.rpartition("/")[2] for name in guesses["file"]]].tolist() == guesses["label"].tolist()
-    expected = metrics.precision_recall_fscore_support(guesses["label"], guesses["guess"], zero_division=0)
+    expected = metrics.precision_recall_fscore_support(
+        guesses["label"], guesses["guess"], average=None, zero_division=0
+    )
     assert by_class[["precision", "recall", "f1"]].fillna(0).T.values == pytest.approx(
         100 * np.array(expected[:3]), abs=0.01
     )

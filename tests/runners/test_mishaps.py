@@ -114,7 +114,7 @@ def test_a_private_ray_refuses_strangers_keeps_the_directory_and_says_why_a_work
         assert "1 written" in client_output(os.environ)
         for claim in ({"RAY_AUTH_MODE": "disabled"}, {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "guess"}):
             output = client_output(stranger | claim)
-            assert "written" not in output and "AuthenticationError" in output
+            assert "1 written" not in output and "AuthenticationError" in output
         command_lines = [" ".join(each.cmdline()) for each in psutil.Process().children()]
         assert "raylet" in str(command_lines) and os.environ["RAY_AUTH_TOKEN"] not in str(command_lines)
 

@@ -136,9 +136,11 @@ def test_a_file_without_the_prefix_gets_the_line_to_write():
         load_settings({"model": "yolo11n.pt", "data": "voc2007"})
 
 
-def test_the_library_is_offline_and_leaves_pillow_alone():
+def test_the_library_is_offline_and_leaves_pillow_alone(monkeypatch):
     factory("yolo11n.yaml")
+    monkeypatch.delenv("YOLO_OFFLINE", raising=False)  # as after a call from Python
     from ultralytics import utils
 
     assert not (utils.ONLINE or utils.AUTOINSTALL or utils.SETTINGS["sync"])
+    assert not (utils.is_online() or utils.checks.is_online() or utils.downloads.is_online())
     assert Image.open.__module__ == "PIL.Image"

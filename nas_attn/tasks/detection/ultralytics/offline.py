@@ -25,6 +25,10 @@ def import_offline() -> TemporaryDirectory[str] | None:
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=folder.name)
     with _undoing_its_patches():
         from ultralytics import utils
+    # It reads YOLO_OFFLINE again before each look-up, and by then the caller may have its environment back.
+    for name, module in list(sys.modules.items()):
+        if name.startswith("ultralytics.") and "is_online" in vars(module):
+            vars(module)["is_online"] = lambda: False
     # Each switch is for usage reports or an experiment tracker.
     utils.SETTINGS.update({key: False for key, value in utils.SETTINGS.items() if value is True})
     # It downloads these fonts even when offline, unless files of their names are there.

@@ -109,6 +109,7 @@ def scores(run: Path, data: Path) -> Iterator[str]:
 if __name__ == "__main__":
     import_offline()
     torch.set_num_threads(1)
+    torch.set_num_threads = lambda count: None  # the library would take every core, and their waiting would count
     root, trainer = Path(sys.argv[1]).resolve(), sys.argv[2]
     data = in_yolo_format(Path(os.environ["NAS_ATTN_TEST_DATA"], "data/bccd"), root / "bccd")
     for seed in map(int, sys.argv[3:] or "012"):

@@ -38,7 +38,7 @@ TRAINERS = {
     "ultralytics": {},
     "ultralytics-tuned": {"nbs": BATCH, "val": False},
     "nas_attn": {},
-    "nas_attn-short": {"training.epochs": 30},
+    "nas_attn-short": {"training.epochs": 28},
 }
 
 

@@ -176,6 +176,10 @@ class Trainer:
             torch._foreach_lerp_(self.averages, self._weights, 1 - decay)
 
     def _descend(self) -> None:
+        if self.recipe.clip:
+            self.scaler.unscale_(self.optimizer)
+            weights = [each for group in self.optimizer.param_groups for each in group["params"]]
+            nn.utils.clip_grad_norm_(weights, self.recipe.clip, foreach=True)
         with self._stepping:
             self.scaler.step(self.optimizer)
         self.scaler.update()

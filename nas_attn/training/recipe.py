@@ -45,6 +45,7 @@ class Recipe(Section):
     nesterov: bool = False
     weight_decay: NonNegativeFloat | None = None
     decay_all: bool = False
+    clip: NonNegativeFloat = 0.0
     schedule: Literal["cosine", "linear", "step", "constant"] = "cosine"
     milestones: list[Share] = Field(default=[0.5, 0.75])
     warmup: Share = 0.1

@@ -41,7 +41,7 @@ def trained(trainer):
     [
         {},
         {"optimizer": "sgd", "learning_rate": 0.2, "nesterov": True, "schedule": "step", "precision": "float32"},
-        {"mixup": 0.2, "average": 0.9, "label_smoothing": 0.1, "augment": {"zoom": 0.1, "flip": True}},
+        {"clip": 1, "mixup": 0.2, "average": 0.9, "label_smoothing": 0.1, "augment": {"zoom": 0.1, "flip": True}},
         {"accumulate": 2, "batch_size": 32, "class_weights": "balanced", "metric": "macro_f1", "schedule": "linear"},
     ],
 )
@@ -50,6 +50,15 @@ def test_every_recipe_learns_real_images(bench, tmp_path, training, device):
     assert (outcome.status, outcome.test_accuracy, len(outcome.curve)) == ("complete", None, 10)
     assert outcome.accuracy == pytest.approx(outcome.curve[-1][1], abs=1e-3)
     assert outcome.accuracy > 45
+
+
+def test_a_clipped_step_is_as_long_as_the_limit(bench):
+    plain = {"optimizer": "sgd", "learning_rate": 1, "momentum": 0, "weight_decay": 0, "warmup": 0}
+    trainer = bench(clip=0.01, **plain).trainer(CBAM)
+    before = [each.detach().clone() for each in trainer.model.parameters()]
+    next(trainer.run())
+    step = torch.cat([(new - old).flatten() for new, old in zip(trainer.model.parameters(), before, strict=True)])
+    assert step.norm().item() == pytest.approx(0.01, rel=0.01)
 
 
 def test_the_test_split_is_not_touched_unless_asked_for(bench, tmp_path):

@@ -21,5 +21,6 @@ def study_defaults(model: ModelSettings) -> dict[str, Any]:
     return {
         "model": {"pretrained": is_trained},
         "data": {"resize": "letterbox"} | ({} if is_trained or model.checkpoint else {"image_size": USUAL_SIDE}),
-        "training": {"augment": {"flip": True, "zoom": 0.33, "mosaic": 1.0, "colour": 0.4}},
+        # The first gradients are so large that Adam, which remembers them, would take small steps for a long time.
+        "training": {"clip": 1.0, "augment": {"flip": True, "zoom": 0.33, "mosaic": 1.0, "colour": 0.4}},
     }

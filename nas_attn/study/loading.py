@@ -49,7 +49,7 @@ def load_settings(
         settings = Settings.model_validate(raw)
         if recorded:
             return continued(settings, recorded)
-        return with_defaults(settings, library.defaults(settings.model)) if library else settings
+        return with_defaults(settings, library.defaults(settings.model, settings.training)) if library else settings
     except ValidationError as error:
         raise UserError(f"{describe(study)}: {explain(error)}") from error
     except UserError as error:

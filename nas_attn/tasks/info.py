@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BaseModel, Field
 
 from nas_attn.models.settings import ModelSettings
+from nas_attn.training.recipe import Recipe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +42,7 @@ class Library:
 
     prefix: str
     space: str
-    defaults: Callable[[ModelSettings], dict[str, Any]]
+    defaults: Callable[[ModelSettings, Recipe], dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,12 @@ def test_mistakes(name, more, message, tmp_path):
         factory(name.format(tmp_path), **more).fit({})
 
 
+def test_the_learning_rate_for_new_weights_is_only_that_of_adamw():
+    studies = [{"training": {"optimizer": name}} for name in ("adamw", "sgd")] + [{"model": "ultralytics:yolo11n.pt"}]
+    loaded = [load_settings({"model": "ultralytics:yolo11n.yaml", "data": "voc2007"} | each) for each in studies]
+    assert [each.training.learning_rate for each in loaded] == [0.005, None, None]
+
+
 def test_a_file_without_the_prefix_gets_the_line_to_write():
     with pytest.raises(UserError, match=r"write ultralytics:yolo11n\.pt"):
         load_settings({"model": "yolo11n.pt", "data": "voc2007"})

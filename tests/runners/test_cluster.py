@@ -112,10 +112,12 @@ def test_trials_are_packed_follow_new_nodes_and_survive_a_lost_one(cluster, tiny
     (tmp_path / "code").mkdir()
     (tmp_path / "code/stand_in.py").write_text(STAND_IN.format(events=str(tmp_path)))
     (tmp_path / "code/beside.py").write_text("SCORE = 50")
-    first = add_node(cluster, tmp_path / "first")
     tiny |= {"training": {"function": "code/stand_in.py:train"}, "search": {"trials": 6}, "confirm": {"seeds": 0}}
     driver = start(tiny | {"cluster": {"address": cluster.address, "gpus_per_trial": 0.5}}, tmp_path)
     try:
+        # Only now, because an old Ray would attach the driver to this node, which is about to be killed.
+        assert any("Waiting up to" in line for line in driver.stdout)
+        first = add_node(cluster, tmp_path / "first")
         packed = starts(2)
         assert demand(cluster) >= 3  # 3 baselines and 4 trials at once, on half a GPU each
         assert [(each["node"], each["gpu"]) for each in packed] == [(first.node_id, "0")] * 2
